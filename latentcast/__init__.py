@@ -1,0 +1,22 @@
+"""Weather forecasts from separately versioned encoders, processors and decoders."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from latentcast.errors import LatentcastError
+
+if TYPE_CHECKING:
+    from latentcast.client import Client
+    from latentcast.forecaster import Forecaster
+    from latentcast.inputs import open_analysis
+
+__all__ = ["Client", "Forecaster", "LatentcastError", "open_analysis"]
+
+# Imported on first use: a client has no torch, and a GPU host may have no ecCodes.
+_MODULES = {"Client": "client", "Forecaster": "forecaster", "open_analysis": "inputs"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'latentcast' has no attribute {name!r}")
+    return getattr(import_module(f"latentcast.{_MODULES[name]}"), name)

@@ -1,0 +1,66 @@
+"""The grids that models read and write."""
+
+from typing import Literal, Self
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from latentcast.schema import Schema
+
+
+class LatLonGrid(Schema):
+    """A regular grid in degrees. Rows run north to south, and columns west to east.
+
+    Longitudes only ever rise, so a grid across Greenwich has a negative `west`, and one across
+    the date line runs past 180.
+    """
+
+    kind: Literal["latlon"] = "latlon"
+    north: float
+    west: float
+    latitude_step: pydantic.PositiveFloat
+    longitude_step: pydantic.PositiveFloat
+    rows: pydantic.PositiveInt
+    columns: pydantic.PositiveInt
+
+    @classmethod
+    def globe(cls, rows: int, columns: int) -> Self:
+        """The whole earth with both poles, starting at Greenwich."""
+        return cls(
+            north=90,
+            west=0,
+            latitude_step=180 / (rows - 1),
+            longitude_step=360 / columns,
+            rows=rows,
+            columns=columns,
+        )
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
+    def latitudes(self) -> NDArray[np.float64]:
+        return (self.north - self.latitude_step * np.arange(self.rows)).round(9)
+
+    @property
+    def longitudes(self) -> NDArray[np.float64]:
+        return (self.west + self.longitude_step * np.arange(self.columns)).round(9)
+
+    @property
+    def wraps(self) -> bool:
+        """Whether the last column neighbours the first."""
+        return abs(self.columns * self.longitude_step - 360) < 0.01 * self.longitude_step
+
+    def area_weights(self) -> NDArray[np.float64]:
+        """Each row's cell area, `(rows,)`, scaled to a mean of 1."""
+        edges = self.latitudes[:, None] + np.array([-0.5, 0.5]) * self.latitude_step
+        area = np.diff(np.sin(np.deg2rad(edges.clip(-90, 90))))[:, 0]
+        return area / area.mean()
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rows} x {self.columns} points, latitude {self.north:g} to "
+            f"{self.latitudes[-1]:g}, longitude {self.west:g} to {self.longitudes[-1]:g}"
+        )

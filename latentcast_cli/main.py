@@ -1,0 +1,59 @@
+"""Parse the command line, run one command, and show a user's mistake without a traceback."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from latentcast.errors import LatentcastError
+
+COMMANDS = {
+    "forecast": "make a forecast from an analysis",
+    "inspect": "say what a file holds and which encoders can read it",
+    "plot": "draw a forecast",
+    "verify": "score a forecast against the truth",
+    "serve": "start the services and the gRPC gateway",
+    "train": "train components and publish them with a pipeline",
+    "components": "list, show and check the parts in the store",
+}
+
+# The extra that brings each optional package.
+EXTRAS = {
+    "torch": "torch",
+    "safetensors": "torch",
+    "ray": "serve",
+    "hydra": "train",
+    "omegaconf": "train",
+    "matplotlib": "plot",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(sys.argv[1:] if argv is None else argv) or 0
+    except (LatentcastError, OSError) as error:
+        message = str(error)
+    except ModuleNotFoundError as error:
+        if error.name not in EXTRAS:
+            raise
+        message = f"This needs {error.name}. Install it: pip install '.[{EXTRAS[error.name]}]'"
+    except KeyboardInterrupt:
+        return 130
+    print(f"latentcast: {message}", file=sys.stderr)
+    return 1
+
+
+def _run(argv: Sequence[str]) -> int | None:
+    parser = argparse.ArgumentParser(
+        prog="latentcast", description="Weather forecasts from latent-space models."
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        # Only the chosen command is imported, so none pays for another's libraries.
+        if argv and argv[0] == name:
+            module = import_module(f"latentcast_cli.commands.{name}")
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    args = parser.parse_args(argv)
+    return args.run(args)

@@ -1,0 +1,19 @@
+from pathlib import Path
+
+import pytest
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real weather files, which is not part of the repository."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("the real weather files in ../shared/data are absent")
+    return SHARED_DATA
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, monkeypatch):
+    """No test sees or changes the user's own store."""
+    monkeypatch.setenv("LATENTCAST_HOME", str(tmp_path / "home"))
