@@ -1,0 +1,1 @@
+"""Scores of forecasts against analyses and observations. Nothing here needs torch."""
