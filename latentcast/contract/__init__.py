@@ -1,0 +1,1 @@
+"""What components, pipelines and latents are, and which of them belong together."""

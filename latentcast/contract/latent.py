@@ -1,0 +1,45 @@
+"""A latent: named tensors, and a header that says what they mean and who made them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Generic, Self, TypeVar
+
+import pydantic
+
+from latentcast.contract.space import Digest
+from latentcast.grids import LatLonGrid
+from latentcast.schema import Schema
+from latentcast.times import Duration, Time
+
+T = TypeVar("T")
+
+
+class LatentHeader(Schema):
+    space: str
+    """Stamped at encoding, from the pipeline. No step changes it."""
+    area: LatLonGrid
+    init_time: Time
+    lead: Duration = timedelta(0)
+    members: tuple[int, ...] = (0,)
+    """The member number of each entry of the batch axis."""
+    encoders: dict[Digest, pydantic.PositiveFloat]
+    """The encoders that made it, with their blend weights."""
+    processors: tuple[Digest, ...] = ()
+    """The processors that have stepped it, each once, in order of first use."""
+
+    @property
+    def valid_time(self) -> datetime:
+        return self.init_time + self.lead
+
+    def stepped(self, processor: str, step: timedelta) -> Self:
+        processors = tuple(dict.fromkeys((*self.processors, processor)))
+        return self.model_copy(update={"lead": self.lead + step, "processors": processors})
+
+
+@dataclass(frozen=True)
+class Latent(Generic[T]):
+    """`T` is a torch tensor wherever there is compute, and may be raw bytes on the way."""
+
+    header: LatentHeader
+    tensors: Mapping[str, T]

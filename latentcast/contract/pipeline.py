@@ -1,0 +1,136 @@
+"""A resolved pipeline: exact parts that share one latent space."""
+
+from collections.abc import Iterable
+from datetime import timedelta
+from functools import cached_property
+from typing import Self
+
+import pydantic
+
+from latentcast.contract.latent import LatentHeader
+from latentcast.contract.manifest import Manifest, Part, Role
+from latentcast.contract.space import Channel, Digest, Space
+from latentcast.errors import IncompatibleError
+from latentcast.grids import LatLonGrid
+from latentcast.schema import Schema, digest_of
+from latentcast.times import format_duration
+
+
+class Source(Schema):
+    """One input of a blend. Its encoders are alternatives, in order of preference."""
+
+    weight: pydantic.PositiveFloat = 1.0
+    encoders: tuple[Part, ...] = pydantic.Field(min_length=1)
+
+
+class Record(Schema):
+    """A pipeline by digests. Calls carry it, so they keep their parts whatever is deployed."""
+
+    name: str
+    sources: dict[str, Source] = pydantic.Field(min_length=1)
+    processors: tuple[Part, ...] = pydantic.Field(min_length=1)
+    decoders: tuple[Part, ...] = pydantic.Field(min_length=1)
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.model_dump(mode="json", exclude={"name"}, exclude_defaults=True))
+
+    def parts(self) -> list[tuple[Role, Part]]:
+        encoders = [part for source in self.sources.values() for part in source.encoders]
+        roles: dict[Role, Iterable[Part]] = {
+            "encoder": encoders,
+            "processor": self.processors,
+            "decoder": self.decoders,
+        }
+        return [(role, part) for role, parts in roles.items() for part in parts]
+
+
+class Pipeline(Schema):
+    """A record with its manifests. Building one checks that the parts fit together."""
+
+    record: Record
+    manifests: dict[Digest, Manifest]
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        for role, part in self.record.parts():
+            if (actual := self.manifests[part.digest].role) != role:
+                raise self._misfit(f"lists {part.ref} as {role}, but its role is {actual}")
+        self._refuse_repeats("{}", [part.ref for _, part in self.record.parts()])
+        steps = [self.manifests[part.digest].step for part in self.record.processors]
+        self._refuse_repeats("a {} processor", [format_duration(s) for s in steps if s])
+        self._refuse_repeats("a decoder of {}", [str(c.field) for c in self.channels])
+        if any(decoder.grid != self.grid for decoder in self.decoders):
+            raise self._misfit("has decoders on different grids; make a pipeline for each grid")
+        _ = self.space
+        return self
+
+    def _refuse_repeats(self, what: str, names: list[str]) -> None:
+        for name in names:
+            if names.count(name) > 1:
+                raise self._misfit(f"lists {what.format(name)} twice; keep one")
+
+    def _misfit(self, fault: str) -> IncompatibleError:
+        return IncompatibleError(f"The pipeline {self.record.name} {fault}.")
+
+    @cached_property
+    def space(self) -> Space:
+        """The one space to which every part belongs."""
+        parts = [self.manifests[part.digest] for _, part in self.record.parts()]
+        space = max((m.space for m in parts), key=lambda s: sum(m.belongs_to(s) for m in parts))
+        if strangers := [m for m in parts if not m.belongs_to(space)]:
+            owner = next(m for m in parts if m.space.id == space.id)
+            raise self._misfit(
+                f"mixes latent spaces: {strangers[0].ref} is in {strangers[0].space.id} and "
+                f"{owner.ref} in {space.id}. Equal shapes do not make parts compatible; "
+                "use parts of one space, or train one against the others"
+            )
+        return space
+
+    @cached_property
+    def processors(self) -> dict[timedelta, Manifest]:
+        """By step, longest first."""
+        parts = (self.manifests[part.digest] for part in self.record.processors)
+        by_step = {m.step: m for m in parts if m.step}
+        return dict(sorted(by_step.items(), reverse=True))
+
+    @property
+    def decoders(self) -> list[Manifest]:
+        return [self.manifests[part.digest] for part in self.record.decoders]
+
+    def encoders(self, source: str) -> list[Manifest]:
+        return [self.manifests[part.digest] for part in self.record.sources[source].encoders]
+
+    @property
+    def channels(self) -> list[Channel]:
+        """All that the decoders can write."""
+        return [channel for decoder in self.decoders for channel in decoder.fields]
+
+    @property
+    def grid(self) -> LatLonGrid:
+        return self.decoders[0].grid
+
+    def blend(self, encoders: Iterable[str]) -> dict[str, float]:
+        """The weight of each of these encoders' latents, in the order that they are summed."""
+        left, weights = list(encoders), {}
+        for _, source in sorted(self.record.sources.items()):
+            if chosen := next((p.digest for p in source.encoders if p.digest in left), None):
+                weights[chosen] = source.weight
+                left.remove(chosen)
+        if left or not weights:
+            raise self._misfit("takes one of its own encoders for each source, and no others")
+        total = sum(weights.values())
+        return {digest: round(weight / total, 9) for digest, weight in weights.items()}
+
+    def admit(self, header: LatentHeader) -> None:
+        """Refuse a latent unless this pipeline's own parts made it."""
+        if header.space != self.space.id:
+            raise self._misfit(
+                f"works in the latent space {self.space.id}, but this latent is in "
+                f"{header.space}. Use the pipeline that encoded it"
+            )
+        own = {part.digest for part in self.record.processors}
+        if not own.issuperset(header.processors) or header.encoders != self.blend(header.encoders):
+            raise self._misfit("does not hold the parts that made this latent; use one that does")
+        if header.area != self.space.grid:
+            raise self._misfit(f"needs a latent over {self.space.grid}, not {header.area}")

@@ -1,0 +1,43 @@
+"""Latent spaces. Two of equal shape mean different things, so a space has an identity."""
+
+from typing import Annotated, Literal
+
+import pydantic
+
+from latentcast.fields import Quantity
+from latentcast.grids import LatLonGrid
+from latentcast.schema import Schema
+
+Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
+Dtype = Literal["float32", "bfloat16"]
+
+ANCHOR = "anchor"
+"""The tensor of start fields, `(B, F, rows, columns)` in SI units, if the space has one."""
+
+
+class Channel(Quantity):
+    """A quantity with the statistics that normalise it. They travel with the weights."""
+
+    mean: float
+    std: pydantic.PositiveFloat
+    non_negative: bool = False
+
+
+class TensorSpec(Schema):
+    """One tensor of a latent. `axes` and `shape` leave out the leading batch axis."""
+
+    axes: tuple[str, ...]
+    shape: tuple[pydantic.PositiveInt, ...]
+    dtype: Dtype
+    stepped: bool = True
+    """False for a tensor that no processor changes, and that is therefore sent once."""
+
+
+class Space(Schema):
+    id: str
+    grid: LatLonGrid
+    """The area that the latent covers, and the grid of its anchor."""
+    tensors: dict[str, TensorSpec]
+    anchor: tuple[Channel, ...] = ()
+    admitted: tuple[Digest, ...] = ()
+    """Parts of older spaces that were frozen in the run that minted this one."""

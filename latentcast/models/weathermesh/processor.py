@@ -1,0 +1,39 @@
+"""One step in latent space."""
+
+import torch.nn.functional as F
+from torch import nn
+
+from latentcast.contract.manifest import Blueprint
+from latentcast.models.weathermesh.settings import Settings
+from latentcast.nn.forcings import Clock, Surroundings
+from latentcast.nn.roles import Processor, Tensors
+
+
+class MeshProcessor(Processor):
+    """Forcings are renewed at each step, so the latent need not keep the time of day or year."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint)
+        settings = Settings.of(blueprint.settings)
+        tokens = settings.tokens(blueprint.space.grid)
+        self.surroundings = Surroundings(tokens.latitudes, tokens.longitudes, settings.forcings, 0)
+        self.forcing = None
+        if settings.forcings:
+            self.forcing = nn.Linear(self.surroundings.channels, settings.width)
+            nn.init.zeros_(self.forcing.weight)
+            nn.init.zeros_(self.forcing.bias)
+        self.transformer = settings.transformer(settings.processor_layers, blueprint.space)
+        # Untrained, a step changes nothing, which keeps long rollouts trainable from the start.
+        for name, weight in self.transformer.named_parameters():
+            if name.split(".")[-2] in ("project", "contract"):
+                nn.init.zeros_(weight)
+
+    def advance(self, latent: Tensors, clock: Clock) -> Tensors:
+        state = latent["state"].float()
+        if self.forcing is not None:
+            state = state + self.forcing(self.surroundings(clock))[:, None]
+        # The norm bounds the latent, however many steps are taken.
+        return {"state": F.layer_norm(self.transformer(state).float(), state.shape[-1:])}
+
+    def field_weights(self) -> dict[str, tuple[int, list[str]]]:
+        return {"forcing.weight": (1, self.surroundings.labels(()))} if self.forcing else {}

@@ -1,0 +1,1 @@
+"""Running published components. In-process forecasts and the services both use this."""

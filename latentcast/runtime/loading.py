@@ -1,0 +1,104 @@
+"""Components as networks on a device."""
+
+import os
+import threading
+from collections import OrderedDict
+
+import safetensors.torch
+import torch
+
+from latentcast.contract.manifest import Manifest, Part
+from latentcast.errors import DamagedError, InputError
+from latentcast.models import build
+from latentcast.nn.roles import Network
+from latentcast.store import Store
+
+PRECISIONS = ("auto", "fp32", "bf16")
+
+
+def pick_device(name: str | None = None) -> torch.device:
+    """The named device, or `LATENTCAST_DEVICE`, or CUDA where there is one."""
+    name = name or os.environ.get("LATENTCAST_DEVICE")
+    if not name:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind = name.partition(":")[0]
+    if kind != "cpu" and not (kind == "cuda" and torch.cuda.is_available()):
+        raise InputError(f"There is no device {name!r} here. Use cpu, or cuda where there is one.")
+    return torch.device(name)
+
+
+def bf16_is_faster(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def pick_precision(name: str | None = None) -> str:
+    name = (name or os.environ.get("LATENTCAST_PRECISION") or "auto").lower()
+    if name not in PRECISIONS:
+        raise InputError(f"The precision must be one of {', '.join(PRECISIONS)}, not {name!r}.")
+    return name
+
+
+def load_network(store: Store, part: Part) -> Network:
+    """A component with its verified weights, on the CPU in fp32."""
+    manifest, weights = store.weights(part)
+    # Building draws initial weights, and must not move the caller's random state.
+    with torch.random.fork_rng(devices=[]):
+        network = build(manifest)
+    try:
+        network.load_state_dict(safetensors.torch.load(weights))
+    except (RuntimeError, safetensors.SafetensorError):
+        raise DamagedError(
+            f"The weights of {part.ref} do not fit its architecture, {manifest.architecture}."
+        ) from None
+    return network
+
+
+def dump_weights(network: Network) -> bytes:
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
+    return safetensors.torch.save(tensors)
+
+
+class NetworkCache:
+    """The most recently used networks, by digest, ready for inference."""
+
+    def __init__(
+        self,
+        store: Store,
+        device: str | None = None,
+        precision: str | None = None,
+        capacity: int = 16,
+    ) -> None:
+        self.device = pick_device(device)
+        self._store, self._precision, self._capacity = store, pick_precision(precision), capacity
+        self._networks: OrderedDict[str, Network] = OrderedDict()
+        self._lookup, self._loading = threading.Lock(), threading.Lock()
+
+    def get(self, manifest: Manifest) -> Network:
+        if (network := self._cached(manifest)) is not None:
+            return network
+        # A lock of its own, so that loading a new version never holds up the running ones.
+        with self._loading:
+            if (network := self._cached(manifest)) is not None:
+                return network
+            network = self._load(manifest)
+            with self._lookup:
+                self._networks[manifest.digest] = network
+                if len(self._networks) > self._capacity:
+                    self._networks.popitem(last=False)
+            return network
+
+    def _cached(self, manifest: Manifest) -> Network | None:
+        with self._lookup:
+            if manifest.digest in self._networks:
+                self._networks.move_to_end(manifest.digest)
+            return self._networks.get(manifest.digest)
+
+    def _load(self, manifest: Manifest) -> Network:
+        network = load_network(self._store, manifest.part)
+        # A space that keeps its latent in fp32 has asked for that accuracy throughout.
+        reduced = any(spec.dtype == "bfloat16" for spec in manifest.space.tensors.values())
+        automatic = self._precision == "auto" and reduced and bf16_is_faster(self.device)
+        network.bf16 = automatic or self._precision == "bf16"
+        return network.to(self.device).eval().requires_grad_(False)

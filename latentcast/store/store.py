@@ -1,0 +1,179 @@
+"""The user's store, with the pipelines that ship in the package showing through beneath it."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+import pydantic
+
+from latentcast.contract.manifest import NAME_PATTERN, Blueprint, Manifest, Part, Training
+from latentcast.contract.pipeline import Pipeline, Record, Source
+from latentcast.contract.routes import Check, Route
+from latentcast.errors import DamagedError, IncompatibleError, InputError, NotFoundError
+from latentcast.store.components import read_manifest, read_weights, write_component
+from latentcast.store.folder import Folder
+from latentcast.store.pipeline_file import MAX_BYTES, format_pipeline, parse_pipeline
+
+DEFAULT_PIPELINE = "starter"
+
+_SHIPPED = Path(__file__).parents[1] / "shipped"
+_REF = re.compile(rf"({NAME_PATTERN})(?:@([1-9][0-9]{{0,8}}))?")
+
+
+class Store:
+    """Nothing in a store is ever changed or replaced; publishing adds the next version."""
+
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        self.url = os.fspath(url)
+        self._home = Folder(url)
+        self._folders = (self._home, Folder(_SHIPPED))
+
+    @classmethod
+    def default(cls) -> Self:
+        return cls(os.environ.get("LATENTCAST_HOME") or Path.home() / ".latentcast")
+
+    def component_refs(self) -> list[str]:
+        return [f"{name}@{version}" for name, version in self._versions("components")]
+
+    def pipeline_refs(self) -> list[str]:
+        return [f"{name}@{version}" for name, version in self._versions("pipelines")]
+
+    def manifests(self) -> Iterator[Manifest]:
+        """Every published component."""
+        for ref in self.component_refs():
+            yield from filter(None, (read_manifest(folder, ref) for folder in self._folders))
+
+    def manifest(self, ref: str) -> Manifest:
+        """The component `name@version`, or the latest version of `name`."""
+        return self._manifest(ref, self._folders)
+
+    def weights(self, part: Part) -> tuple[Manifest, bytes]:
+        """A component's manifest and its verified safetensors file."""
+        folder, manifest = self._locate(part)
+        return manifest, read_weights(folder, manifest)
+
+    def publish(
+        self, name: str, blueprint: Blueprint, training: Training, weights: bytes
+    ) -> Manifest:
+        attempts = (
+            write_component(self._home, name, version, blueprint, training, weights)
+            for version in self._free_versions("components", name)
+        )
+        return next(filter(None, attempts))
+
+    def resolve(self, pipeline: str | os.PathLike[str]) -> Pipeline:
+        """A pipeline by name or from a YAML file. Never give it text from a remote caller."""
+        text = os.fspath(pipeline)
+        if _REF.fullmatch(text.lower()) and not text.lower().endswith((".yaml", ".yml")):
+            return self.named(text)
+        path = Path(text).expanduser()
+        if not path.is_file():
+            raise NotFoundError(f"There is no pipeline file {text}.")
+        with path.open("rb") as file:
+            return self._resolve(file.read(MAX_BYTES + 1), path.name, self._folders)
+
+    def named(self, ref: str) -> Pipeline:
+        """The published pipeline `name@version`, or the latest version of `name`."""
+        for exact in self._candidates("pipelines", ref):
+            for index, folder in enumerate(self._folders):
+                if content := folder.read(f"pipelines/{exact}.yaml"):
+                    # A shipped pipeline means the shipped parts, whatever the user has named so.
+                    return self._resolve(content, exact, self._folders[index:])
+        raise self._not_found("pipeline", ref)
+
+    def load(self, record: Record) -> Pipeline:
+        """The very parts that `record` names, by digest."""
+        manifests = {part.digest: self._locate(part)[1] for _, part in record.parts()}
+        return Pipeline(record=record, manifests=manifests)
+
+    def publish_pipeline(self, name: str, record: Record) -> Pipeline:
+        content = format_pipeline(record).encode()
+        refs = (f"{name}@{version}" for version in self._free_versions("pipelines", name))
+        return self.named(
+            next(r for r in refs if self._home.create(f"pipelines/{r}.yaml", content))
+        )
+
+    def save_check(self, check: Check) -> None:
+        self._home.create(_check_path(check.route), check.model_dump_json(indent=1).encode())
+
+    def check_of(self, route: Route) -> Check | None:
+        for content in filter(None, (f.read(_check_path(route)) for f in self._folders)):
+            try:
+                return Check.model_validate_json(content)
+            except pydantic.ValidationError:
+                raise DamagedError(
+                    f"The store's {_check_path(route)} is damaged. Delete it and check again."
+                ) from None
+        return None
+
+    def vouches_for(self, pipeline: Pipeline, route: Route) -> bool:
+        if route.trained_together(pipeline):
+            return True
+        check = self.check_of(route)
+        return check is not None and check.route == route
+
+    def require_vouched(self, pipeline: Pipeline, routes: Iterable[Route]) -> None:
+        for route in routes:
+            if not self.vouches_for(pipeline, route):
+                raise IncompatibleError(
+                    f"{route.describe(pipeline)} have not been shown to work together. Score "
+                    f"them first: latentcast components check {pipeline.record.name} --data PATH"
+                )
+
+    def _resolve(self, content: bytes, name: str, folders: tuple[Folder, ...]) -> Pipeline:
+        file = parse_pipeline(content, name)
+
+        def parts(refs: Iterable[str]) -> tuple[Part, ...]:
+            return tuple(self._manifest(ref, folders).part for ref in refs)
+
+        sources = {
+            source: Source(weight=entry.weight, encoders=parts(entry.encoders))
+            for source, entry in file.sources.items()
+        }
+        processors, decoders = parts(file.processors), parts(file.decoders)
+        return self.load(
+            Record(name=name, sources=sources, processors=processors, decoders=decoders)
+        )
+
+    def _manifest(self, ref: str, folders: tuple[Folder, ...]) -> Manifest:
+        for exact in self._candidates("components", ref):
+            for folder in folders:
+                if manifest := read_manifest(folder, exact):
+                    return manifest
+        raise self._not_found("component", ref)
+
+    def _locate(self, part: Part) -> tuple[Folder, Manifest]:
+        for folder in self._folders:
+            manifest = read_manifest(folder, part.ref)
+            if manifest and manifest.digest == part.digest:
+                return folder, manifest
+        raise NotFoundError(f"The store has no {part.ref} with the digest {part.digest[:19]}.")
+
+    def _versions(self, kind: str) -> list[tuple[str, int]]:
+        names = {name.removesuffix(".yaml") for f in self._folders for name in f.names(kind)}
+        matches = filter(None, map(_REF.fullmatch, names))
+        return sorted((match[1], int(match[2])) for match in matches if match[2])
+
+    def _candidates(self, kind: str, ref: str) -> list[str]:
+        """The versions that `ref` may mean, newest first."""
+        match = _REF.fullmatch(ref.strip().lower())
+        if not match:
+            raise InputError(f"{ref[:120]!r} is not a name. Write name or name@version.")
+        if match[2]:
+            return [match[0]]
+        return [f"{n}@{version}" for n, version in reversed(self._versions(kind)) if n == match[1]]
+
+    def _free_versions(self, kind: str, name: str) -> Iterator[int]:
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise InputError(f"The name {name!r} may hold only a-z, 0-9, '.', '_' and '-'.")
+        return count(1 + max((v for n, v in self._versions(kind) if n == name), default=0))
+
+    def _not_found(self, kind: str, ref: str) -> NotFoundError:
+        return NotFoundError(f"There is no {kind} {ref}. See: latentcast components list")
+
+
+def _check_path(route: Route) -> str:
+    return f"checks/{route.digest.removeprefix('sha256:')}.json"
