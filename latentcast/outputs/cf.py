@@ -1,0 +1,201 @@
+"""A forecast's dimensions, coordinates and attributes under the CF conventions.
+
+The in-memory dataset, Zarr and NetCDF all take their structure from here.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentcast.errors import InputError
+from latentcast.fields import Quantity
+from latentcast.frames import Frame, Layout, Stations
+from latentcast.times import format_duration, format_time
+from latentcast.variables import VARIABLES, variable
+
+_CELL_METHODS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
+
+
+@dataclass(frozen=True)
+class Coordinate:
+    dims: tuple[str, ...]
+    values: NDArray[Any]
+    attrs: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class DataVariable:
+    """`slots` gives the frame's quantity on each level, or None where the variable has none."""
+
+    name: str
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    attrs: dict[str, str]
+    coordinates: tuple[str, ...]
+    slots: tuple[int | None, ...]
+
+    def take(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        """This variable's part of a frame, `shape[2:]`; a view where its levels are in order."""
+        first = self.slots[0]
+        if first is not None and self.slots == tuple(range(first, first + len(self.slots))):
+            block = values[:, first : first + len(self.slots)]
+        else:
+            block = values[:, [slot or 0 for slot in self.slots]]
+            block[:, [slot is None for slot in self.slots]] = np.nan
+        return block.reshape(self.shape[2:])
+
+
+class Structure:
+    """Upper-air variables share one rising `level` axis, and are missing on levels they lack."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._levels = sorted({q.level for q in layout.quantities if q.level is not None})
+        self._windows = sorted({q.window for q in layout.quantities if q.window})
+        self._on_stations = isinstance(layout.domain, Stations)
+        times = dict(self._times())
+        off_the_hour = any((time.values.astype(np.int64) % 3600).any() for time in times.values())
+        self.time_unit = "seconds" if off_the_hour else "hours"
+        self.coordinates = times | dict(self._axes())
+        self.sizes = {
+            dim: size
+            for coordinate in self.coordinates.values()
+            for dim, size in zip(coordinate.dims, coordinate.values.shape, strict=True)
+        }
+        by_name: dict[str, dict[int, Quantity]] = {}
+        for index, quantity in enumerate(layout.quantities):
+            by_name.setdefault(quantity.variable, {})[index] = quantity
+        self.variables = [self._variable(name, found) for name, found in by_name.items()]
+
+    def encoded_coordinates(self) -> Iterator[tuple[str, Coordinate]]:
+        """The coordinates as files store them, with times as whole numbers of one unit."""
+        unit, size = self.time_unit, 3600 if self.time_unit == "hours" else 1
+        for name, coordinate in self.coordinates.items():
+            if coordinate.values.dtype.kind not in "mM":
+                yield name, coordinate
+                continue
+            if coordinate.values.dtype.kind == "m":
+                # Without `dtype`, xarray leaves leads as plain integers.
+                attrs = {"units": unit, "dtype": "timedelta64[ns]"}
+            elif "bounds" in coordinate.dims:
+                attrs = {}
+            else:
+                attrs = {
+                    "units": f"{unit} since 1970-01-01 00:00:00",
+                    "calendar": "proleptic_gregorian",
+                    "units_metadata": "leap_seconds: none",
+                }
+            values = coordinate.values.astype(np.int64) // size
+            yield name, Coordinate(coordinate.dims, values, coordinate.attrs | attrs)
+
+    def _suffix(self, window: timedelta | None) -> str:
+        """One pair of bounds describes one window, so several windows each get their own times."""
+        return f"_{format_duration(window)}" if window and len(self._windows) > 1 else ""
+
+    def _times(self) -> Iterator[tuple[str, Coordinate]]:
+        starts = np.array(self._layout.init_times, "datetime64[s]")
+        leads = np.array(self._layout.leads, "timedelta64[s]")
+        yield "init_time", _axis("init_time", starts, "forecast_reference_time", "start time")
+        windows = {"": None} | {self._suffix(window): window for window in self._windows}
+        for suffix, window in windows.items():
+            for name, dims, values, standard_name in (
+                ("lead_time", ("lead_time",), leads, "forecast_period"),
+                ("valid_time", ("init_time", "lead_time"), starts[:, None] + leads, "time"),
+            ):
+                attrs = {"standard_name": standard_name, "long_name": name.replace("_", " ")}
+                if window:
+                    attrs["bounds"] = f"{name}{suffix}_bounds"
+                    bounds = np.stack([values - np.timedelta64(window, "s"), values], axis=-1)
+                    yield attrs["bounds"], Coordinate((*dims, "bounds"), bounds, {})
+                yield name + suffix, Coordinate(dims, values, attrs)
+
+    def _axes(self) -> Iterator[tuple[str, Coordinate]]:
+        members, domain = self._layout.members, self._layout.domain
+        if members is not None:
+            numbers = np.array(members, np.int32)
+            yield "member", _axis("member", numbers, "realization", "ensemble member", units="1")
+        if self._levels:
+            attrs = {"units": "hPa", "positive": "down", "axis": "Z"}
+            yield "level", _axis("level", np.array(self._levels), "air_pressure", "level", **attrs)
+        if isinstance(domain, Stations):
+            names = np.array(domain.names)
+            yield "station", _axis("station", names, "platform_name", "station name")
+        for name, values, units, axis in (
+            ("latitude", domain.latitudes, "degrees_north", "Y"),
+            ("longitude", domain.longitudes, "degrees_east", "X"),
+        ):
+            dim, extra = ("station", {}) if self._on_stations else (name, {"axis": axis})
+            yield name, _axis(dim, np.array(values, np.float64), name, name, units=units, **extra)
+
+    def _variable(self, name: str, found: dict[int, Quantity]) -> DataVariable:
+        first = next(iter(found.values()))
+        kinds = {(q.level is None, q.units, q.window, q.reduction) for q in found.values()}
+        by_level = {quantity.level: index for index, quantity in found.items()}
+        if len(kinds) > 1 or len(by_level) < len(found):
+            raise InputError(
+                f"The forecast holds different kinds of {name}, which one array cannot. "
+                "Choose one with --variables and --levels."
+            )
+        if name in self.coordinates or not name.isidentifier():
+            raise InputError(f"{name!r} cannot name a variable in a file. Leave it out.")
+        upper_air = first.level is not None
+        dims = (
+            "init_time",
+            "lead_time",
+            *(("member",) if "member" in self.sizes else ()),
+            *(("level",) if upper_air else ()),
+            *(("station",) if self._on_stations else ("latitude", "longitude")),
+        )
+        attrs = _describe(first)
+        if first.window and first.reduction:
+            attrs["cell_methods"] = f"lead_time: {_CELL_METHODS[first.reduction]}"
+            attrs["window"] = format_duration(first.window)
+        elif self._windows:
+            attrs["cell_methods"] = "lead_time: point"
+        suffix = self._suffix(first.window)
+        coordinates = (
+            f"valid_time{suffix}",
+            *((f"lead_time{suffix}",) if suffix else ()),
+            *(("latitude", "longitude") if self._on_stations else ()),
+        )
+        slots = tuple(map(by_level.get, self._levels)) if upper_air else tuple(found)
+        shape = tuple(self.sizes[dim] for dim in dims)
+        return DataVariable(name, dims, shape, attrs, coordinates, slots)
+
+
+def _axis(
+    dim: str, values: NDArray[Any], standard_name: str, long_name: str, **attrs: str
+) -> Coordinate:
+    return Coordinate(
+        (dim,), values, {"standard_name": standard_name, "long_name": long_name, **attrs}
+    )
+
+
+def _describe(quantity: Quantity) -> dict[str, str]:
+    known = variable(quantity.variable, quantity.units)
+    attrs = {"long_name": known.long_name, "units": quantity.units}
+    if known.standard_name:
+        attrs["standard_name"] = known.standard_name
+    if quantity.units == known.units == "K" and known.name in VARIABLES:
+        attrs["units_metadata"] = "temperature: on_scale"
+    return attrs
+
+
+def global_attributes(provenance: Mapping[str, str]) -> dict[str, str]:
+    defaults = {"title": "Latentcast forecast", "history": "Made by Latentcast"}
+    return defaults | dict(provenance) | {"Conventions": "CF-1.11"}
+
+
+def check_frame(frame: Frame, layout: Layout) -> None:
+    """Refuse values that would be broadcast or mislabelled."""
+    shape = (len(layout.members or (0,)), len(layout.quantities), *layout.domain.shape)
+    if frame.values.shape != shape:
+        raise InputError(f"{name_frame(frame)} has the shape {frame.values.shape}, not {shape}.")
+
+
+def name_frame(frame: Frame) -> str:
+    return f"Lead {format_duration(frame.lead)} from {format_time(frame.init_time)}"
