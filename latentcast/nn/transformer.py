@@ -4,8 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from latentcast.nn.attention import neighborhood_attention
-from latentcast.nn.rotary import rotary_angles, rotate
+from latentcast.nn.attention import rotary_attention
+from latentcast.nn.linear import Linear
+from latentcast.nn.rotary import rotary_angles
 
 
 class NeighborhoodLayer(nn.Module):
@@ -15,17 +16,15 @@ class NeighborhoodLayer(nn.Module):
         super().__init__()
         self.heads, self.window, self.wrap_longitude = heads, window, wrap_longitude
         self.attention_norm = nn.LayerNorm(width)
-        self.qkv = nn.Linear(width, 3 * width)
-        self.project = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.project = Linear(width, width)
         self.mlp_norm = nn.LayerNorm(width)
-        self.expand = nn.Linear(width, 4 * width)
-        self.contract = nn.Linear(4 * width, width)
+        self.expand = Linear(width, 4 * width)
+        self.contract = Linear(4 * width, width)
 
     def forward(self, x: Tensor, turns: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1)).unbind(-3)
-        attended = neighborhood_attention(
-            rotate(q, turns), rotate(k, turns), v, self.window, self.wrap_longitude
-        )
+        qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
+        attended = rotary_attention(qkv, turns, self.window, self.wrap_longitude)
         x = x + self.project(attended.flatten(-2))
         return x + self.contract(F.gelu(self.expand(self.mlp_norm(x))))
 

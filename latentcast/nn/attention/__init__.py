@@ -1,58 +1,104 @@
-"""Three-dimensional neighbourhood attention."""
+"""Three-dimensional neighbourhood attention, and the choice of its back end."""
 
+import math
+import os
 from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from latentcast.errors import InputError
+from latentcast.nn.attention.tiles import Triple, clip_window
+from latentcast.nn.rotary import rotate
 
-@cache
-def _axis(size: int, window: int, tile: int, wrap: bool) -> tuple[Tensor, Tensor, Tensor]:
-    window, tile = min(window, size), min(tile, size)
-    halo = min(tile + window - 1, size)
-    queries = torch.arange(-(-size // tile) * tile).clamp(max=size - 1).view(-1, tile)
-    start = queries - window // 2
-    if not wrap:
-        start = start.clamp(0, size - window)
-    first = start[:, :1] if wrap else start[:, :1].clamp(max=size - halo)
-    keys = (first + torch.arange(halo)) % size
-    return queries, keys, (keys[:, None] - start[:, :, None]) % size < window
+BACKEND_VARIABLE = "LATENTCAST_ATTENTION"
 
+# Each back end's module, and the package that it needs.
+_BACKENDS = {
+    "numba": ("cpu", "numba"),
+    "sdpa": ("sdpa", "torch"),
+    "natten": ("natten", "natten"),
+    "triton": ("gpu", "triton"),
+}
 
-@cache
-def _tiles(
-    shape: tuple[int, ...], window: tuple[int, ...], wrap: bool
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    tile = (8, 4, 4) if shape[0] > 1 else (1, 5, 6)
-    d, h, w = map(_axis, shape, window, tile, (False, False, wrap))
-
-    def flat(i: int) -> Tensor:
-        index = (
-            d[i][:, None, None, :, None, None] * shape[1] + h[i][None, :, None, None, :, None]
-        ) * shape[2] + w[i][None, None, :, None, None, :]
-        return index.flatten(3).flatten(0, 2)
-
-    mask = torch.einsum("aqk,brl,csm->abcqrsklm", d[2].float(), h[2].float(), w[2].float())
-    queries = flat(0)
-    back = torch.empty(shape, dtype=torch.long).flatten()
-    back[queries.flatten()] = torch.arange(queries.numel())
-    return queries, flat(1), mask.flatten(6).flatten(3, 5).flatten(0, 2) > 0, back
+# With fewer products of a query's and a key's channel than this in a call, a short forecast is
+# over before Numba would have repaid its import.
+_SMALL_JOB = 10**8
 
 
 def neighborhood_attention(
-    q: Tensor, k: Tensor, v: Tensor, window: tuple[int, int, int], wrap_longitude: bool = True
+    q: Tensor, k: Tensor, v: Tensor, window: Triple, wrap_longitude: bool = True
 ) -> Tensor:
-    """Attend over a window round each token. All tensors are `(B, D, H, W, heads, head_dim)`."""
-    with torch.inference_mode(False):
-        queries, keys, mask, back = _tiles(tuple(q.shape[1:4]), tuple(window), wrap_longitude)
+    """Attend over a window round each token. All tensors are `(B, D, H, W, heads, head_dim)`.
 
-    def gather(x: Tensor, index: Tensor) -> Tensor:
-        x = x.flatten(1, 3).index_select(1, index.flatten())
-        return x.view(-1, index.shape[1], *x.shape[2:]).transpose(1, 2)
+    Scores are scaled by `head_dim ** -0.5`. The window shifts inward at the edges, except that
+    it wraps in longitude if asked to. A window larger than an axis means the whole axis.
+    """
+    if q.ndim != 6 or not q.numel() or len({(x.shape, x.dtype, x.device) for x in (q, k, v)}) > 1:
+        found = ", ".join(f"{tuple(x.shape)} {x.dtype} on {x.device}" for x in (q, k, v))
+        raise InputError(
+            "q, k and v must be non-empty (B, D, H, W, heads, head_dim) tensors of one shape, "
+            f"dtype and device, but are {found}."
+        )
+    window = _fit_window(q, window)
+    name = choose_backend(q, window, training=needs_gradient(q, k, v))
+    return load_backend(name).attend(q, k, v, window, wrap_longitude)
 
-    out = F.scaled_dot_product_attention(
-        gather(q, queries), gather(k, keys), gather(v, keys), mask.repeat(len(q), 1, 1)[:, None]
-    )
-    out = out.transpose(1, 2).reshape(len(q), -1, *q.shape[4:])
-    return out.index_select(1, back).view(q.shape)
+
+def rotary_attention(qkv: Tensor, turns: Tensor, window: Triple, wrap_longitude: bool) -> Tensor:
+    """Attention over `(B, D, H, W, 3, heads, head_dim)`, with queries and keys turned first."""
+    q, k, v = qkv.unbind(-3)
+    if turns.shape != (*q.shape[1:4], q.shape[-1] / 2):
+        raise InputError(
+            f"These layers were built for {tuple(turns.shape[:3])} tokens with heads of "
+            f"{2 * turns.shape[-1]}, but got {tuple(q.shape[1:4])} with heads of {q.shape[-1]}."
+        )
+    window = _fit_window(q, window)
+    name = choose_backend(q, window, training=needs_gradient(qkv))
+    if name == "numba":
+        return load_backend(name).attend_rotary(qkv, turns, window, wrap_longitude)
+    return load_backend(name).attend(rotate(q, turns), rotate(k, turns), v, window, wrap_longitude)
+
+
+def needs_gradient(*tensors: Tensor) -> bool:
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+
+
+def choose_backend(q: Tensor, window: Triple, training: bool) -> str:
+    """The back end for a job. It never depends on what has run or been compiled before."""
+    if name := os.environ.get(BACKEND_VARIABLE):
+        return name
+    if q.is_cpu and q.dtype in (torch.float32, torch.bfloat16):
+        large = q.numel() * math.prod(window) >= _SMALL_JOB
+        if (training or large) and installed("numba"):
+            return "numba"
+    return "sdpa"
+
+
+def load_backend(name: str) -> ModuleType:
+    """A module with `attend(q, k, v, window, wrap_longitude)`."""
+    if name not in _BACKENDS:
+        raise InputError(
+            f"{BACKEND_VARIABLE} is {name!r}. Set it to one of {', '.join(_BACKENDS)}, or unset it."
+        )
+    module, package = _BACKENDS[name]
+    if not installed(package):
+        raise InputError(
+            f"{BACKEND_VARIABLE} is {name!r}, but {package} is not installed. "
+            "Install it, or unset the variable."
+        )
+    return import_module(f"{__name__}.{module}")
+
+
+@cache
+def installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+def _fit_window(q: Tensor, window: Triple) -> Triple:
+    if len(window) != 3 or min(window) < 1:
+        raise InputError(f"The window must be three positive sizes (D, H, W), not {window}.")
+    return clip_window((q.shape[1], q.shape[2], q.shape[3]), window)

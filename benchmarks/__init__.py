@@ -1,0 +1,1 @@
+"""Benchmarks. A module here with `run(quick: bool) -> Iterable[Row]` is one of them."""

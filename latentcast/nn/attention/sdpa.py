@@ -1,0 +1,45 @@
+"""Gathers each tile's halo and calls PyTorch's own attention. Runs anywhere, with no wait."""
+
+from functools import lru_cache
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from latentcast.nn.attention.tiles import Triple, combine, cut_grid, token_numbers
+
+# Halos overlap, so gathering all of them would take several times the memory of the keys.
+_GATHERED_VALUES = 2**26
+
+
+@lru_cache(maxsize=16)
+def _tables(shape: Triple, window: Triple, wrap: bool, device: torch.device) -> list[Tensor]:
+    """Each tile's queries, keys and mask, and each token's place among the queries."""
+    tile = (min(shape[0], 4), 4, 4) if shape[0] > 1 else (1, 5, 6)
+    axes = cut_grid(shape, window, tile, wrap)
+    queries = token_numbers(shape, [axis.queries for axis in axes])
+    keys = token_numbers(shape, [axis.keys for axis in axes])
+    mask = combine(np.logical_and, *(axis.visible for axis in axes))[:, None]
+    places = np.unique(queries, return_index=True)[1]
+    with torch.inference_mode(False):  # A later call may save them for its backward pass.
+        return [torch.from_numpy(table).to(device) for table in (queries, keys, mask, places)]
+
+
+def attend(q: Tensor, k: Tensor, v: Tensor, window: Triple, wrap_longitude: bool) -> Tensor:
+    batch, depth, height, width, heads, channels = shape = q.shape
+    queries, keys, mask, places = _tables((depth, height, width), window, wrap_longitude, q.device)
+    # Samples join the heads, so that one mask serves them all.
+    q, k, v = (x.flatten(1, 3).transpose(0, 1).flatten(1, 2) for x in (q, k, v))
+
+    def gather(x: Tensor, tokens: Tensor) -> Tensor:
+        return x.index_select(0, tokens.flatten()).unflatten(0, tokens.shape).transpose(1, 2)
+
+    step = max(1, _GATHERED_VALUES // (keys.shape[1] * batch * heads * channels))
+    with torch.autocast(q.device.type, enabled=False):
+        parts = [
+            F.scaled_dot_product_attention(gather(q, own), gather(k, halo), gather(v, halo), seen)
+            for own, halo, seen in zip(*(t.split(step) for t in (queries, keys, mask)), strict=True)
+        ]
+    out = torch.cat([part.transpose(1, 2) for part in parts]).flatten(0, 1).index_select(0, places)
+    return out.unflatten(1, (batch, heads)).transpose(0, 1).reshape(shape)
