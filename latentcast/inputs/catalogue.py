@@ -1,0 +1,101 @@
+"""Find stored maps by field, time, run and member, however they are spread over files."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentcast.fields import Field
+from latentcast.inputs.series import Record, Seconds, Series, Timeline
+from latentcast.variables import VARIABLES
+
+
+class _Index(NamedTuple):
+    """Several timelines as one, sorted by valid time. `places` count through them in turn."""
+
+    valid: Seconds
+    lead: Seconds
+    window: Seconds
+    places: NDArray[np.intp]
+    starts: NDArray[np.intp]
+    times: Seconds
+    """Each valid time once."""
+
+
+def _merge(timelines: tuple[Timeline, ...]) -> _Index:
+    empty = [np.zeros(0, np.int64)]
+    valid, lead, window = (
+        np.concatenate([getattr(timeline, name) for timeline in timelines] + empty)
+        for name in ("valid", "lead", "window")
+    )
+    order = np.argsort(valid, kind="stable")
+    starts = np.cumsum([0, *(len(timeline.valid) for timeline in timelines)])
+    valid = valid[order]
+    times = valid[np.diff(valid, prepend=valid[:1] - 1) > 0]
+    return _Index(valid, lead[order], window[order], order, starts, times)
+
+
+class Catalogue:
+    """A field that belongs to no member, such as a land mask, is found for every member."""
+
+    def __init__(self, series: Iterable[Series]) -> None:
+        self.series: dict[Field, list[Series]] = defaultdict(list)
+        for one in series:
+            self.series[one.field].append(one)
+        self.series = dict(self.series)
+        numbers = {one.member for group in self.series.values() for one in group}
+        self.members = tuple(sorted(number for number in numbers if number is not None))
+        self._indexes: dict[tuple[Timeline, ...], _Index] = {}
+        self._found: dict[tuple[Field, int | None], tuple[list[Series], list[Series], _Index]] = {}
+
+    def _lookup(
+        self, field: Field, member: int | None
+    ) -> tuple[list[Series], list[Series], _Index]:
+        """The series with no times, those with times, and the index of the latter."""
+        if (field, member) not in self._found:
+            stored = self.series.get(field, [])
+            if any(one.member not in (None, 0) for one in stored):
+                stored = [one for one in stored if (one.member or 0) == (member or 0)]
+            timelines = tuple(one.timeline for one in stored if one.timeline)
+            if timelines not in self._indexes:
+                self._indexes[timelines] = _merge(timelines)
+            self._found[field, member] = (
+                [one for one in stored if not one.timeline],
+                [one for one in stored if one.timeline],
+                self._indexes[timelines],
+            )
+        return self._found[field, member]
+
+    def is_static(self, field: Field) -> bool:
+        """Whether the field is stored, and matches any time."""
+        if field.variable in VARIABLES:
+            return field in self.series and field.level is None and VARIABLES[field.variable].static
+        return any(not one.timeline for one in self.series.get(field, []))
+
+    def times(self, field: Field, member: int | None) -> Seconds:
+        """The field's valid times, sorted."""
+        return self._lookup(field, member)[2].times
+
+    def timeline(self, field: Field, member: int | None) -> Timeline:
+        """All of the field's maps, by valid time."""
+        index = self._lookup(field, member)[2]
+        return Timeline(index.valid, index.lead, index.window)
+
+    def records(self, field: Field, member: int | None, valid: int) -> list[Record]:
+        """The maps that are valid at a time. A static field gives its nearest in time."""
+        timeless, timed, index = self._lookup(field, member)
+        if self.is_static(field):
+            if timeless:
+                return [Record(one, 0, valid, 0, 0) for one in timeless]
+            if len(index.times):
+                valid = int(index.times[np.abs(index.times - valid).argmin()])
+        found = []
+        for row in range(*index.valid.searchsorted((valid, valid + 1))):
+            owner = int(index.starts.searchsorted(index.places[row], "right")) - 1
+            place = int(index.places[row] - index.starts[owner])
+            found.append(
+                Record(timed[owner], place, valid, int(index.lead[row]), int(index.window[row]))
+            )
+        return found

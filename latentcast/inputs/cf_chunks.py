@@ -1,0 +1,106 @@
+"""Read maps from lazy variables a stored chunk at a time, and keep the latest chunks."""
+
+import math
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping
+
+import numpy as np
+import xarray as xr
+
+from latentcast.errors import DamagedError, LatentcastError, UnavailableError
+from latentcast.inputs.cf_axes import Horizontal
+from latentcast.regrid.axes import Values
+
+_KEPT_BYTES = 16 << 20
+_LARGEST_BLOCK = 64 << 20
+"""Values read at once. It admits a chunk of ARCO-ERA5, which holds all 37 levels."""
+_OPEN_FILES = 4
+
+# HDF5 is not safe to call from two threads, even on different files.
+LOCK = threading.RLock()
+
+
+class ChunkCache:
+    """Shared by the datasets of one archive, so that its memory does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._blocks: OrderedDict[Hashable, Values] = OrderedDict()
+        self._bytes = 0
+        self._open: OrderedDict[int, xr.Dataset] = OrderedDict()
+
+    def get(self, key: Hashable) -> Values | None:
+        if key in self._blocks:
+            self._blocks.move_to_end(key)
+        return self._blocks.get(key)
+
+    def put(self, key: Hashable, block: Values) -> None:
+        self._blocks[key] = block
+        self._bytes += block.nbytes
+        while self._bytes > _KEPT_BYTES and len(self._blocks) > 1:
+            self._bytes -= self._blocks.popitem(last=False)[1].nbytes
+
+    def using(self, file: xr.Dataset) -> None:
+        """Close the files not read lately: each holds caches of its own. xarray reopens them."""
+        self._open[id(file)] = file
+        self._open.move_to_end(id(file))
+        while len(self._open) > _OPEN_FILES:
+            self._open.popitem(last=False)[1].close()
+
+    def close(self) -> None:
+        with LOCK:
+            while self._open:
+                self._open.popitem()[1].close()
+            self._blocks.clear()
+            self._bytes = 0
+
+
+class MapReader:
+    """Reads the maps of one variable. `file` is its dataset, if that is ours to close."""
+
+    def __init__(
+        self,
+        variable: xr.Variable,
+        plane: Horizontal,
+        cache: ChunkCache,
+        file: xr.Dataset | None,
+        where: str,
+    ) -> None:
+        self._variable, self._plane, self._cache = variable, plane, cache
+        self._file, self._where = file, where
+        outer = [dim for dim in variable.dims if dim not in plane.dims]
+        self._axes = [variable.dims.index(dim) for dim in (*outer, *plane.dims)]
+        stored = variable.encoding.get("preferred_chunks", {})
+        self._chunks = {dim: int(stored.get(dim, 1)) for dim in outer}
+        if math.prod((*self._chunks.values(), *plane.grid.shape)) > _LARGEST_BLOCK:
+            self._chunks = dict.fromkeys(outer, 1)
+
+    def read(self, position: Mapping[Hashable, int]) -> Values:
+        """The map at an index along each dimension that is longer than 1."""
+        splits = [divmod(position.get(dim, 0), size) for dim, size in self._chunks.items()]
+        numbers = tuple(number for number, _ in splits)
+        with LOCK:
+            block = self._cache.get((self, numbers))
+            if block is None:
+                block = self._load(numbers)
+                self._cache.put((self, numbers), block)
+        return self._plane.arrange(block[tuple(offset for _, offset in splits)])
+
+    def _load(self, numbers: tuple[int, ...]) -> Values:
+        ranges = {
+            dim: slice(number * size, (number + 1) * size)
+            for (dim, size), number in zip(self._chunks.items(), numbers, strict=True)
+        }
+        if self._file is not None:
+            self._cache.using(self._file)
+        try:
+            block = self._variable.isel(ranges).values
+        except (LatentcastError, MemoryError):
+            raise
+        except (ConnectionError, TimeoutError) as error:
+            raise UnavailableError(f"Cannot reach {self._where}. Try again later.") from error
+        except Exception as error:  # Each codec has errors of its own.
+            raise DamagedError(
+                f"{self._where} is damaged ({type(error).__name__}: {error}). Fetch it again."
+            ) from error
+        return block.astype(np.float32, copy=False).transpose(self._axes)

@@ -1,0 +1,118 @@
+"""The start, valid time and window of each map of a CF variable."""
+
+import re
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from latentcast.errors import InputError
+from latentcast.inputs.series import Seconds, Timeline
+from latentcast.variables.units import scale_between
+
+_NO_TIME = np.iinfo(np.int64).min
+
+
+class Clock(NamedTuple):
+    """Map `i` of the timeline is at the flat position `places[i]` of `dims`."""
+
+    dims: tuple[Hashable, ...]
+    places: Seconds
+    valid: Seconds
+    lead: Seconds
+    bounds: Seconds | None
+    """The length of each map's time bounds."""
+
+    def timeline(self, window: int | None) -> Timeline:
+        """With one `window` for every map or, for None, with the bounds as the windows."""
+        lengths = self.bounds if window is None else np.int64(window)
+        return Timeline(self.valid, self.lead, np.broadcast_to(lengths, self.valid.shape))
+
+
+def _seconds(coordinate: xr.Variable, like: xr.Variable | None = None) -> xr.Variable:
+    """Dates as seconds since 1970, or periods as seconds. Bounds borrow the units of `like`."""
+    attrs = {**(like.attrs if like is not None else {}), **coordinate.attrs}
+    values, units = coordinate.values, str(attrs.get("units", ""))
+    if values.dtype.kind in "fiu" and " since " in units:
+        values = _dates(values, units, str(attrs.get("calendar", "standard")))
+    elif values.dtype.kind in "fiu":
+        if (scale := scale_between(units, "s") if units else None) is None:
+            raise InputError(f"its times are plain numbers, with the units {units!r}")
+        return xr.Variable(coordinate.dims, np.rint(values * scale).astype(np.int64))
+    if values.dtype.kind not in "Mm":
+        try:
+            values = np.array([str(date) for date in values.flat], "M8[ms]").reshape(values.shape)
+        except ValueError as error:
+            raise InputError(f"its times are not dates of the real calendar ({error})") from None
+    # Fractions of a day in floating point fall just short of the second that was meant.
+    ticks = values.astype(f"{values.dtype.kind}8[ms]").astype(np.int64)
+    return xr.Variable(coordinate.dims, np.where(ticks == _NO_TIME, ticks, (ticks + 500) // 1000))
+
+
+def _dates(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
+    encoded = xr.Variable(
+        [f"axis{axis}" for axis in range(numbers.ndim)],
+        numbers.astype(np.float64) if numbers.dtype.kind == "f" else numbers,
+        # wgrib2 ends its units with a zone that has no sign.
+        {"units": re.sub(r"(?<=:\d\d\.0) 0:00$", "", units), "calendar": calendar},
+    )
+    try:
+        return xr.coders.CFDatetimeCoder().decode(encoded).values
+    except (ValueError, OverflowError):
+        raise InputError(f"its times, in {units!r}, cannot be read as dates") from None
+
+
+def clock(dataset: xr.Dataset, roles: Mapping[str, xr.Variable]) -> Clock | None:
+    """Make sense of a variable's time coordinates, or give None if it has none."""
+    known = {role: _seconds(roles[role]) for role in ("init", "lead", "valid") if role in roles}
+    source = dict(roles)
+    if "time" in roles:
+        # Beside a lead, WeatherBench's and cfgrib's `time` is the start, and CF's is not.
+        time = roles["time"]
+        is_valid = "init" in known or time.attrs.get("standard_name") == "time"
+        is_start = "valid" in known or ("lead" in known and not is_valid)
+        is_start |= "lead" in known and not set(known["lead"].dims) <= set(time.dims)
+        role = "init" if is_start and "init" not in known else "valid"
+        known.setdefault(role, _seconds(time))
+        source.setdefault(role, time)
+        if time.attrs.get("reference_time_type") in (2, 3):  # wgrib2's mark of a single run
+            known.setdefault("init", xr.Variable((), int(time.attrs["reference_time"])))
+    if "valid" not in known and "init" not in known:
+        return None
+    init, lead = known.get("init"), known.get("lead", xr.Variable((), 0))
+    valid = known["valid"] if "valid" in known else known["init"] + lead
+    if init is not None:
+        if "lead" in known and ((init + lead != valid) & (valid != _NO_TIME)).any():
+            raise InputError("its valid times are not its starts plus its leads")
+        lead = valid - init
+    sizes = {**valid.sizes, **lead.sizes}
+    present = [one != _NO_TIME for one in known.values()]
+    bounds = _bounds(dataset, source, valid)
+    if bounds is not None:
+        # A window is named by its end, wherever in it the file puts its time.
+        valid, lead = bounds[1], lead + (bounds[1] - valid) * int(init is not None)
+
+    def flat(variable: xr.Variable) -> np.ndarray:
+        return variable.set_dims(sizes).transpose(*sizes).values.reshape(-1)
+
+    places = np.flatnonzero(np.logical_and.reduce([flat(one) for one in present]))
+    lengths = None if bounds is None else flat(bounds[1] - bounds[0])[places]
+    return Clock(tuple(sizes), places, flat(valid)[places], flat(lead)[places], lengths)
+
+
+def _bounds(
+    dataset: xr.Dataset, roles: Mapping[str, xr.Variable], valid: xr.Variable
+) -> tuple[xr.Variable, xr.Variable] | None:
+    for role in ("valid", "lead"):
+        coordinate = roles.get(role)
+        if coordinate is None:
+            continue
+        name = coordinate.attrs.get("bounds", coordinate.encoding.get("bounds"))
+        if name in dataset.variables:
+            ends = _seconds(dataset.variables[name], like=coordinate)
+            if role == "lead":
+                ends = ends + (valid - _seconds(coordinate))
+            pair = [dim for dim in ends.dims if dim not in valid.dims]
+            return ends.min(pair), ends.max(pair)
+    return None
