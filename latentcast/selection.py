@@ -76,7 +76,7 @@ class Selection(Schema):
             "The selection",
         )
 
-    def bind(self, available: Sequence[Quantity], grid: LatLonGrid) -> "BoundSelection":
+    def bind(self, available: Sequence[Quantity], grid: LatLonGrid | Stations) -> "BoundSelection":
         """Work out how to take this from a decoder that writes `available` on `grid`."""
         decoded = {quantity.field: quantity for quantity in available}
         offered = decoded | _winds(decoded)
@@ -86,7 +86,10 @@ class Selection(Schema):
         needed = [field for field in decoded if field in used]
         position = {field: index for index, field in enumerate(needed)}
         sampler: Crop | Interpolation | None = None
-        if self.points:
+        if isinstance(grid, Stations):
+            if self.points or self.area:
+                raise InputError("This forecast is at points already, so it has no other places.")
+        elif self.points:
             sampler = Interpolation(grid, self.points)
         elif self.area:
             sampler = Crop(grid, self.area)
@@ -110,7 +113,7 @@ class Selection(Schema):
         for level in self.levels or ():
             if all(field.level != level for field in fields):
                 raise InputError(
-                    f"No chosen variable is on {level:g} hPa. This pipeline has {_menu(offered)}."
+                    f"No chosen variable is on {level:g} hPa. The forecast has {_menu(offered)}."
                 )
         return list(dict.fromkeys(fields))
 
@@ -125,7 +128,7 @@ class Selection(Schema):
         for field in wanted:
             if field not in fields:
                 raise InputError(
-                    f"This pipeline has no {name} on {field.level:g} hPa, only {_menu(fields)}."
+                    f"The forecast has no {name} on {field.level:g} hPa, only {_menu(fields)}."
                 )
         return wanted
 
@@ -195,7 +198,7 @@ def _resolve(text: str, offered: list[Field]) -> Field:
     for name, level in readings:
         if found := names.get(name.casefold()) or names.get(canonical_name(name).casefold()):
             return Field(found, level)
-    raise InputError(f"This pipeline has no variable {text!r}. It has {_menu(offered)}.")
+    raise InputError(f"The forecast has no variable {text!r}. It has {_menu(offered)}.")
 
 
 def _menu(fields: Iterable[Field]) -> str:

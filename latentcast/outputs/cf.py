@@ -81,8 +81,6 @@ class Structure:
             if coordinate.values.dtype.kind == "m":
                 # Without `dtype`, xarray leaves leads as plain integers.
                 attrs = {"units": unit, "dtype": "timedelta64[ns]"}
-            elif "bounds" in coordinate.dims:
-                attrs = {}
             else:
                 attrs = {
                     "units": f"{unit} since 1970-01-01 00:00:00",
@@ -92,26 +90,29 @@ class Structure:
             values = coordinate.values.astype(np.int64) // size
             yield name, Coordinate(coordinate.dims, values, coordinate.attrs | attrs)
 
-    def _suffix(self, window: timedelta | None) -> str:
-        """One pair of bounds describes one window, so several windows each get their own times."""
-        return f"_{format_duration(window)}" if window and len(self._windows) > 1 else ""
+    def file_attributes(self, attributes: Mapping[str, str]) -> dict[str, str]:
+        """Unless the file lists its bounds as coordinates, xarray takes them for variables."""
+        bounds = [name for name, each in self.coordinates.items() if "bounds" in each.dims]
+        return dict(attributes) | ({"coordinates": " ".join(bounds)} if bounds else {})
+
+    def _lead_name(self, window: timedelta | None) -> str:
+        """One pair of bounds describes one window, so several windows each get their own leads."""
+        several = len(self._windows) > 1
+        return f"lead_time_{format_duration(window)}" if window and several else "lead_time"
 
     def _times(self) -> Iterator[tuple[str, Coordinate]]:
         starts = np.array(self._layout.init_times, "datetime64[s]")
         leads = np.array(self._layout.leads, "timedelta64[s]")
         yield "init_time", _axis("init_time", starts, "forecast_reference_time", "start time")
-        windows = {"": None} | {self._suffix(window): window for window in self._windows}
-        for suffix, window in windows.items():
-            for name, dims, values, standard_name in (
-                ("lead_time", ("lead_time",), leads, "forecast_period"),
-                ("valid_time", ("init_time", "lead_time"), starts[:, None] + leads, "time"),
-            ):
-                attrs = {"standard_name": standard_name, "long_name": name.replace("_", " ")}
-                if window:
-                    attrs["bounds"] = f"{name}{suffix}_bounds"
-                    bounds = np.stack([values - np.timedelta64(window, "s"), values], axis=-1)
-                    yield attrs["bounds"], Coordinate((*dims, "bounds"), bounds, {})
-                yield name + suffix, Coordinate(dims, values, attrs)
+        valid = {"standard_name": "time", "long_name": "valid time"}
+        yield "valid_time", Coordinate(("init_time", "lead_time"), starts[:, None] + leads, valid)
+        windows = {"lead_time": None} | {self._lead_name(each): each for each in self._windows}
+        for name, window in windows.items():
+            bounds = {"bounds": f"{name}_bounds"} if window else {}
+            yield name, _axis("lead_time", leads, "forecast_period", "lead time", **bounds)
+            if window:
+                edges = np.stack([leads - np.timedelta64(window, "s"), leads], axis=-1)
+                yield bounds["bounds"], Coordinate(("lead_time", "bounds"), edges, {})
 
     def _axes(self) -> Iterator[tuple[str, Coordinate]]:
         members, domain = self._layout.members, self._layout.domain
@@ -156,13 +157,15 @@ class Structure:
             attrs["window"] = format_duration(first.window)
         elif self._windows:
             attrs["cell_methods"] = "lead_time: point"
-        suffix = self._suffix(first.window)
+        lead = self._lead_name(first.window)
         coordinates = (
-            f"valid_time{suffix}",
-            *((f"lead_time{suffix}",) if suffix else ()),
+            "valid_time",
+            *((lead,) if lead != "lead_time" else ()),
             *(("latitude", "longitude") if self._on_stations else ()),
         )
         slots = tuple(map(by_level.get, self._levels)) if upper_air else tuple(found)
+        if None in slots:
+            attrs["levels"] = " ".join(f"{level:g}" for level in self._levels if level in by_level)
         shape = tuple(self.sizes[dim] for dim in dims)
         return DataVariable(name, dims, shape, attrs, coordinates, slots)
 

@@ -42,14 +42,13 @@ def to_dataset(layout: Layout, frames: Iterable[Frame]) -> "xr.Dataset":
 
     coordinates = {}
     for name, coordinate in structure.coordinates.items():
-        attrs = dict(coordinate.attrs)
-        encoding = {"_FillValue": None}
-        if "bounds" in attrs:
-            encoding["bounds"] = attrs.pop("bounds")
+        encoding: dict[str, str | None] = {"_FillValue": None}
         if coordinate.values.dtype.kind in "mM":
             since = " since 1970-01-01" if coordinate.values.dtype.kind == "M" else ""
             encoding["units"] = structure.time_unit + since
-        coordinates[name] = xr.Variable(coordinate.dims, coordinate.values, attrs, encoding)
+        coordinates[name] = xr.Variable(
+            coordinate.dims, coordinate.values, coordinate.attrs, encoding
+        )
     return xr.Dataset(
         {
             variable.name: (variable.dims, array, variable.attrs)

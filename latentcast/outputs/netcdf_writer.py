@@ -43,13 +43,15 @@ class NetcdfWriter(Writer):
         for dim, size in self._structure.sizes.items():
             self._file.createDimension(dim, size)
         for name, coordinate in self._structure.encoded_coordinates():
-            values = coordinate.values
-            is_text = values.dtype.kind == "U"
-            stored = self._file.createVariable(
-                name, str if is_text else values.dtype, coordinate.dims
-            )
-            stored.setncatts(coordinate.attrs)
-            stored[:] = values.astype(object) if is_text else values
+            values, dims, attrs = coordinate.values, coordinate.dims, coordinate.attrs
+            if values.dtype.kind == "U":
+                # CF's coordinate variables are numbers, and its labels are arrays of characters.
+                values = np.char.encode(values, "utf-8")[:, None].view("S1")
+                dims += (self._file.createDimension("name_length", values.shape[1]).name,)
+                attrs = attrs | {"_Encoding": "utf-8"}
+            stored = self._file.createVariable(name, values.dtype, dims)
+            stored[:] = values
+            stored.setncatts(attrs)
         for variable in self._structure.variables:
             # A fill value makes HDF5 write the whole block twice, so only gaps get one.
             gaps = np.float32("nan") if None in variable.slots else False
@@ -70,7 +72,7 @@ class NetcdfWriter(Writer):
 
     @_as_os_errors()
     def finish(self, attributes: Mapping[str, str]) -> None:
-        self._file.setncatts(dict(attributes))
+        self._file.setncatts(self._structure.file_attributes(attributes))
         self._file.close()
 
     @_as_os_errors()

@@ -67,7 +67,10 @@ class ZarrWriter(Writer):
         return 0
 
     def finish(self, attributes: Mapping[str, str]) -> None:
-        metadata: dict[str, Any] = {".zgroup": {"zarr_format": 2}, ".zattrs": dict(attributes)}
+        metadata: dict[str, Any] = {
+            ".zgroup": {"zarr_format": 2},
+            ".zattrs": self._structure.file_attributes(attributes),
+        }
         for name, coordinate in self._structure.encoded_coordinates():
             values, shape = coordinate.values, coordinate.values.shape
             array = _array(shape, shape, values.dtype.str, fill_value=None)
