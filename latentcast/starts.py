@@ -108,10 +108,10 @@ def _listed(inputs: Input | Sequence[Input]) -> list[Input]:
 
 def _split(piece: Input) -> tuple[str | None, Input]:
     # A path that exists is a path, even one with a folder like `year=2024`.
-    if isinstance(piece, str) and not os.path.lexists(piece):
-        if match := re.fullmatch(f"({NAME_PATTERN})=(.+)", piece, re.IGNORECASE):
-            return match[1].lower(), match[2]
-    return None, piece
+    if not isinstance(piece, str) or os.path.lexists(piece):
+        return None, piece
+    match = re.fullmatch(f"({NAME_PATTERN})=(.+)", piece, re.IGNORECASE)
+    return (match[1].lower(), match[2]) if match else (None, piece)
 
 
 def _owner(pipeline: Pipeline, encoder: str) -> tuple[str, Manifest]:

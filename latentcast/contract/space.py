@@ -41,3 +41,8 @@ class Space(Schema):
     anchor: tuple[Channel, ...] = ()
     admitted: tuple[Digest, ...] = ()
     """Parts of older spaces that were frozen in the run that minted this one."""
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether it rounds to bf16. One that does not has asked for fp32 throughout."""
+        return any(spec.dtype == "bfloat16" for spec in self.tensors.values())

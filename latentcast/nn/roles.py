@@ -69,9 +69,13 @@ class Network(nn.Module):
     def _precision(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, self.bf16)
 
-    def set_static(self, fields: Tensor) -> None:
-        """Take the normalised fields that `blueprint.static` names, `(F, rows, columns)`."""
-        raise NotImplementedError
+    def static_fields(self) -> dict[str, Tensor]:
+        """Views of the normalised `(rows, columns)` fields that `blueprint.static` names."""
+        return {}
+
+    def blocks(self) -> list[nn.Module]:
+        """The modules whose activations training may drop and compute again."""
+        return [self]
 
     def field_weights(self) -> dict[str, tuple[int, list[str]]]:
         """Weights that are laid out by input or output field: their axis and its labels.

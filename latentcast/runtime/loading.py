@@ -97,8 +97,6 @@ class NetworkCache:
 
     def _load(self, manifest: Manifest) -> Network:
         network = load_network(self._store, manifest.part)
-        # A space that keeps its latent in fp32 has asked for that accuracy throughout.
-        reduced = any(spec.dtype == "bfloat16" for spec in manifest.space.tensors.values())
-        automatic = self._precision == "auto" and reduced and bf16_is_faster(self.device)
-        network.bf16 = automatic or self._precision == "bf16"
+        gains = manifest.space.is_reduced and bf16_is_faster(self.device)
+        network.bf16 = gains if self._precision == "auto" else self._precision == "bf16"
         return network.to(self.device).eval().requires_grad_(False)

@@ -84,8 +84,11 @@ class MeshDecoder(Decoder):
         share = torch.sigmoid(2 + 4 * terms[..., 1])
         return terms[..., 0] + share * self.from_anchor(start)[..., 0]
 
-    def set_static(self, fields: Tensor) -> None:
-        self.surroundings.static.copy_(fields.permute(1, 2, 0))
+    def static_fields(self) -> dict[str, Tensor]:
+        return dict(zip(self.blueprint.static, self.surroundings.static.unbind(-1), strict=True))
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.paths.values(), *self.transformer.layers]
 
     def field_weights(self) -> dict[str, tuple[int, list[str]]]:
         weights = {

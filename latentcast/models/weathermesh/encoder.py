@@ -65,8 +65,11 @@ class MeshEncoder(Encoder):
         x = fold(pad_to_multiple(x, self.block, self.blueprint.grid.wraps), 2)
         return embedding + self.to_tokens(self.paths[self._path(layer)](self.stems[str(layer)](x)))
 
-    def set_static(self, fields: Tensor) -> None:
-        self.surroundings.static.copy_(fields.permute(1, 2, 0))
+    def static_fields(self) -> dict[str, Tensor]:
+        return dict(zip(self.blueprint.static, self.surroundings.static.unbind(-1), strict=True))
+
+    def blocks(self) -> list[nn.Module]:
+        return [*self.paths.values(), *self.transformer.layers]
 
     def field_weights(self) -> dict[str, tuple[int, list[str]]]:
         names = {

@@ -35,5 +35,8 @@ class MeshProcessor(Processor):
         # The norm bounds the latent, however many steps are taken.
         return {"state": F.layer_norm(self.transformer(state).float(), state.shape[-1:])}
 
+    def blocks(self) -> list[nn.Module]:
+        return list(self.transformer.layers)
+
     def field_weights(self) -> dict[str, tuple[int, list[str]]]:
         return {"forcing.weight": (1, self.surroundings.labels(()))} if self.forcing else {}

@@ -1,0 +1,165 @@
+"""Scoring the routes of a pipeline whose parts never met, against those parts' own scores."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.routes import Check, Route, all_routes
+from latentcast.errors import DivergedError, InputError
+from latentcast.fields import Field
+from latentcast.inputs import Archive
+from latentcast.runtime.chain import Chain
+from latentcast.runtime.loading import NetworkCache
+from latentcast.skill import held_times, scorable_starts, score
+from latentcast.starts import Inputs, by_source
+from latentcast.store import Store
+from latentcast.times import format_duration
+
+DEFAULT_MARGIN = 0.15
+MIN_STARTS = 4
+
+
+@dataclass(frozen=True)
+class Verdict:
+    route: Route
+    outcome: Literal["trained together", "checked", "failed", "not scored"]
+    reason: str = ""
+
+    @property
+    def usable(self) -> bool:
+        return self.outcome in ("trained together", "checked")
+
+    def describe(self, pipeline: Pipeline) -> str:
+        return f"{self.route.describe(pipeline)}: {self.outcome}. {self.reason}".strip()
+
+
+def check_pipeline(
+    store: Store,
+    pipeline: Pipeline,
+    data: Inputs | None,
+    truth: Sequence[str] | None = None,
+    margin: float | None = None,
+) -> Iterator[Verdict]:
+    """Verify every part's stored bytes, then judge every route."""
+    margin = DEFAULT_MARGIN if margin is None else margin
+    if not 0 <= margin <= 1:
+        raise InputError(f"The margin is a share from 0 to 1, such as 0.15, not {margin:g}.")
+    for _, part in pipeline.record.parts():
+        store.weights(part)
+    sources = by_source(pipeline, data, None) if data else {}
+    inputs = {source: Archive.open(pieces) for source, pieces in sources.items()}
+    if len(inputs) > 1 and not truth:
+        raise InputError("With several sources, say which data is the truth, with --truth.")
+    actual = Archive.open(truth) if truth else next(iter(inputs.values()), None)
+    return Checker(store, pipeline, inputs, actual, margin).run()
+
+
+@dataclass(frozen=True)
+class Checker:
+    store: Store
+    pipeline: Pipeline
+    inputs: Mapping[str, Archive]
+    """By source."""
+    truth: Archive | None
+    margin: float = DEFAULT_MARGIN
+    period: tuple[datetime, datetime] = (datetime.min, datetime.max)
+
+    def run(self) -> Iterator[Verdict]:
+        """A verdict on every route. Each pass is recorded in the store."""
+        networks = NetworkCache(self.store)
+        for route in all_routes(self.pipeline):
+            if route.trained_together(self.pipeline):
+                yield Verdict(route, "trained together")
+            elif self.store.vouches_for(self.pipeline, route):
+                yield Verdict(route, "checked")
+            else:
+                try:
+                    yield self._check(route, networks)
+                except DivergedError as error:
+                    yield Verdict(route, "failed", str(error))
+                except InputError as error:
+                    yield Verdict(route, "not scored", str(error))
+
+    def _check(self, route: Route, networks: NetworkCache) -> Verdict:
+        chain = self._chain(route, networks)
+        if self.truth is None or not chain.encoders.keys() <= self.inputs.keys():
+            raise InputError(f"It needs data for: {', '.join(chain.encoders)}.")
+        inputs = {source: self.inputs[source] for source in chain.encoders}
+        allowed = self._own_errors(route, chain)
+        leads = sorted({lead for _, lead in allowed})
+        starts = self._starts(chain, inputs, self.truth, leads)
+        scores = score(chain, inputs, self.truth, starts, leads)
+        excess = {
+            key: entry.rmse / entry.persistence / allowed[key] - 1
+            for entry in scores
+            if (key := (entry.field, entry.lead)) in allowed and entry.persistence
+        }
+        if unscored := {f for f, _ in allowed} - {f for f, _ in excess}:
+            raise InputError(f"The truth has no values of {min(map(str, unscored))}.")
+        field, lead = worst = max(excess, key=excess.__getitem__)
+        reason = (
+            f"At worst ({field}, {format_duration(lead)}) its error is {excess[worst]:+.0%} "
+            f"on its parts' own; the margin is {self.margin:.0%}."
+        )
+        if excess[worst] > self.margin:
+            return Verdict(route, "failed", reason)
+        data, period = self.truth.describe(), (starts[0], starts[-1] + leads[-1])
+        self.store.save_check(
+            Check(route=route, margin=self.margin, data=data, period=period, scores=scores)
+        )
+        return Verdict(route, "checked", reason)
+
+    def _chain(self, route: Route, networks: NetworkCache) -> Chain:
+        pipeline = self.pipeline
+        encoders = {
+            source: encoder
+            for source in pipeline.record.sources
+            for encoder in pipeline.encoders(source)
+            if encoder.digest in route.encoders
+        }
+        return Chain(
+            pipeline.space,
+            {source: networks.get(encoder) for source, encoder in encoders.items()},
+            {source: route.encoders[encoder.digest] for source, encoder in encoders.items()},
+            {
+                step: networks.get(processor)
+                for step, processor in pipeline.processors.items()
+                if processor.digest in route.processors
+            },
+            [networks.get(pipeline.manifests[route.decoder])],
+        )
+
+    def _own_errors(self, route: Route, chain: Chain) -> dict[tuple[Field, timedelta], float]:
+        """The weakest part's error for each field and lead.
+
+        It is a share of persistence's error, so that a stormier season does not fail a route.
+        """
+        fields, shortest = {channel.field for channel in chain.outputs}, min(chain.processors)
+        errors: dict[tuple[Field, timedelta], float] = {}
+        for part in route.parts(self.pipeline):
+            for entry in part.training.scores:
+                if entry.field in fields and not entry.lead % shortest and entry.persistence:
+                    key = entry.field, entry.lead
+                    errors[key] = max(errors.get(key, 0), entry.rmse / entry.persistence)
+        reaches_all = all(
+            any(lead % step for _, lead in errors) for step in chain.processors if step > shortest
+        )
+        if not errors or not reaches_all:
+            raise InputError("Its parts have no scores of their own to compare with.")
+        return errors
+
+    def _starts(
+        self, chain: Chain, inputs: Mapping[str, Archive], truth: Archive, leads: list[timedelta]
+    ) -> list[datetime]:
+        first, last = self.period
+        known = [time for time in held_times(truth, chain.outputs) if first <= time <= last]
+        times = (held_times(a, chain.encoders[s].blueprint.fields) for s, a in inputs.items())
+        starts = scorable_starts(set(known).intersection(*times), known, leads)
+        if len(starts) < MIN_STARTS:
+            raise InputError(
+                f"It needs {MIN_STARTS} starts with its encoders' fields, and with truth for its "
+                f"decoder's at {', '.join(map(format_duration, leads))}; there are {len(starts)}."
+            )
+        return starts

@@ -1,0 +1,78 @@
+"""`latentcast components list|show|check`"""
+
+import argparse
+
+from latentcast.contract.manifest import Manifest
+from latentcast.errors import DamagedError, IncompatibleError, NotFoundError
+from latentcast.store import Store
+from latentcast.store.pipeline_file import format_pipeline
+from latentcast.times import format_duration
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    actions.add_parser("list", help="list components and pipelines").set_defaults(action=_list)
+
+    show = actions.add_parser("show", help="print a component's manifest, or a pipeline's file")
+    show.add_argument("name", metavar="NAME[@VERSION]")
+    show.set_defaults(action=_show)
+
+    check = actions.add_parser(
+        "check", help="verify a pipeline's parts, and score those that never met in training"
+    )
+    check.add_argument("pipeline", metavar="NAME|FILE")
+    check.add_argument("--data", nargs="+", metavar="[SOURCE=]PATH", help="analyses to start from")
+    check.add_argument("--truth", nargs="+", metavar="PATH", help="default: the only source's data")
+    check.add_argument(
+        "--margin", type=float, help="allowed excess over the parts' own error (default: 0.15)"
+    )
+    check.set_defaults(action=_check)
+
+
+def run(args: argparse.Namespace) -> None:
+    args.action(Store.default(), args)
+
+
+def _list(store: Store, _: argparse.Namespace) -> None:
+    rows = [("component", "role", "space", "digest", "fields or step")]
+    for ref in store.component_refs():
+        try:
+            part = store.manifest(ref)
+            rows.append((ref, part.role, part.space.id, part.digest[:19], _summary(part)))
+        except (DamagedError, IncompatibleError) as error:
+            rows.append((ref, "", "", "", str(error)))
+        except NotFoundError:
+            continue  # It is still being published, or its publisher died.
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print("\npipelines:", *store.pipeline_refs())
+
+
+def _summary(part: Manifest) -> str:
+    if part.step:
+        return format_duration(part.step)
+    names = [str(channel.field) for channel in part.fields]
+    return ", ".join(names if len(names) <= 6 else [*names[:5], f"and {len(names) - 5} more"])
+
+
+def _show(store: Store, args: argparse.Namespace) -> None:
+    try:
+        print(store.manifest(args.name).model_dump_json(indent=2))
+    except NotFoundError as absent:
+        try:
+            print(format_pipeline(store.resolve(args.name).record), end="")
+        except NotFoundError:
+            raise absent from None
+
+
+def _check(store: Store, args: argparse.Namespace) -> None:
+    from latentcast.checking import check_pipeline
+
+    pipeline, refused = store.resolve(args.pipeline), 0
+    for verdict in check_pipeline(store, pipeline, args.data, args.truth, args.margin):
+        print(verdict.describe(pipeline))
+        refused += not verdict.usable
+    if refused:
+        hint = "" if args.data else " Give analyses to score them on with --data."
+        raise IncompatibleError(f"Forecasts are refused on {refused} of these routes.{hint}")

@@ -1,0 +1,73 @@
+"""The parts of a run: which are trained, which are frozen, and which only pass through."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from latentcast.contract.manifest import Manifest, Role
+from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.space import Space
+from latentcast.nn.roles import Network
+from latentcast.runtime.chain import Chain
+
+
+@dataclass(eq=False)
+class Member:
+    """A part that takes part in the run."""
+
+    network: Network
+    origin: Manifest | None
+    """The published part that it is, or that it starts from."""
+    name: str | None = None
+    """What it will be published as; None if it is frozen."""
+    replaces: Manifest | None = None
+    """The base's part whose place it takes in the new pipeline."""
+
+    @property
+    def trained(self) -> bool:
+        return self.name is not None
+
+    @property
+    def role(self) -> Role:
+        return self.network.blueprint.role
+
+
+@dataclass
+class Assembly:
+    base: Pipeline | None
+    space: Space
+    encoders: dict[str, Member] = field(default_factory=dict)
+    """By source."""
+    weights: dict[str, float] = field(default_factory=dict)
+    processors: dict[timedelta, Member] = field(default_factory=dict)
+    decoders: list[Member] = field(default_factory=list)
+
+    def members(self) -> Iterator[Member]:
+        yield from self.encoders.values()
+        yield from self.processors.values()
+        yield from self.decoders
+
+    @property
+    def trained(self) -> list[Member]:
+        return [member for member in self.members() if member.trained]
+
+    @property
+    def frozen(self) -> tuple[str, ...]:
+        return tuple(m.origin.digest for m in self.members() if m.origin and not m.trained)
+
+    def chain(self) -> Chain:
+        return Chain(
+            self.space,
+            {source: member.network for source, member in self.encoders.items()},
+            self.weights,
+            {step: member.network for step, member in self.processors.items()},
+            [member.network for member in self.decoders],
+        )
+
+    def published_space(self, name: str) -> Space:
+        """Training one role joins the others' space. Any other run mints a new one."""
+        if self.base and len({member.role for member in self.trained}) == 1:
+            return self.space
+        identity = {"id": f"{name}-{uuid.uuid4().hex[:12]}", "admitted": self.frozen}
+        return self.space.model_copy(update=identity)

@@ -1,0 +1,227 @@
+"""Training batches. Each is a function of the seed and the step, so a resumed run sees the same."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from latentcast.contract.space import Channel
+from latentcast.errors import InputError
+from latentcast.grids import LatLonGrid
+from latentcast.inputs import Archive
+from latentcast.nn.forcings import Clock
+from latentcast.skill import held_times
+from latentcast.times import format_duration
+from latentcast_trainer.assembly import Assembly
+from latentcast_trainer.config import Config
+from latentcast_trainer.datasets import Array, Datasets, FieldCache
+from latentcast_trainer.splits import Period
+
+_CANDIDATES = 4096
+_AHEAD = 2
+
+
+@dataclass
+class Batch:
+    clock: Clock
+    leads: Sequence[timedelta]
+    inputs: dict[str, Tensor]
+    """By source: `(B, F, rows, columns)`."""
+    targets: list[Tensor]
+    """For each lead, every decoder's fields; NaN where the truth has none."""
+    anchor: Tensor | None
+    """The truth for the encoders' anchor, if they are being taught it."""
+    skipped: int
+    """Starts passed over for holes in their inputs."""
+
+
+class Corpus:
+    """The starts and targets that one period of some data offers to the parts of a run."""
+
+    def __init__(
+        self, data: Datasets, period: Period, assembly: Assembly, cache: FieldCache
+    ) -> None:
+        self.data, self.period, self._cache = data, period, cache
+        self._encoders = {s: m.network.blueprint for s, m in assembly.encoders.items()}
+        self._outputs = tuple(assembly.chain().outputs)
+        self._grid = assembly.decoders[0].network.blueprint.grid
+        self._space = assembly.space
+        anchor = assembly.space.anchor
+        self._teaches_anchor = (
+            bool(anchor)
+            and any(encoder.trained for encoder in assembly.encoders.values())
+            and all(data.truth.availability(channel.field) for channel in anchor)
+        )
+        self.truth_times = self._times(data.truth, self._outputs)
+        self.start_times = self.truth_times
+        for source, archive in data.inputs.items():
+            held = self._times(archive, self._encoders[source].fields)
+            self.start_times = np.intersect1d(self.start_times, held)
+
+    def _times(self, archive: Archive, fields: Sequence[Channel]) -> NDArray[np.datetime64]:
+        return np.array(self.period.within(held_times(archive, fields)), "M8[s]")
+
+    def reaching(
+        self, starts: NDArray[np.datetime64], leads: Iterable[timedelta]
+    ) -> NDArray[np.datetime64]:
+        """Those with truth at every lead. Times are matched by value, so a gap is never bridged."""
+        for lead in leads:
+            valid = starts + np.timedelta64(lead)
+            found = np.searchsorted(self.truth_times, valid).clip(max=len(self.truth_times) - 1)
+            starts = starts[self.truth_times[found] == valid]
+        return starts
+
+    def batch(
+        self,
+        slots: Iterable[Iterable[datetime]],
+        leads: Sequence[timedelta],
+        sources: Sequence[str],
+        spin: int = 0,
+    ) -> Batch | None:
+        """From each slot, the first start whose inputs are whole. None if a slot has none."""
+        starts, inputs, skipped = [], [], 0
+        for candidates in slots:
+            for start in candidates:
+                values = [self._input(source, start) for source in sources]
+                if not any(np.isnan(fields.sum()) for fields in values):
+                    starts.append(start)
+                    inputs.append(values)
+                    break
+                skipped += 1
+            else:
+                return None
+
+        def stacked(arrays: Iterable[Array]) -> Tensor:
+            tensor = torch.from_numpy(np.stack(list(arrays)))
+            tensor = tensor.roll(spin, -1) if spin else tensor
+            return tensor.pin_memory() if torch.cuda.is_initialized() else tensor
+
+        def truth(fields: tuple[Channel, ...], grid: LatLonGrid, lead: timedelta) -> Tensor:
+            return stacked(
+                self._cache.read(self.data.truth, fields, t + lead, grid) for t in starts
+            )
+
+        targets = [truth(self._outputs, self._grid, lead) for lead in leads]
+        for target, lead in zip(targets, leads, strict=True):
+            # A window that opens before the start is not a forecast.
+            target[:, [lead < (c.window or lead) for c in self._outputs]] = torch.nan
+        space = self._space
+        return Batch(
+            Clock(tuple(starts), spin * self._grid.longitude_step),
+            leads,
+            {source: stacked(row[i] for row in inputs) for i, source in enumerate(sources)},
+            targets,
+            truth(space.anchor, space.grid, timedelta(0)) if self._teaches_anchor else None,
+            skipped,
+        )
+
+    def _input(self, source: str, start: datetime) -> Array:
+        encoder = self._encoders[source]
+        return self._cache.read(self.data.inputs[source], encoder.fields, start, encoder.grid)
+
+
+class Sampler:
+    """Draws each step's leads, sources and starts, and gives one process its share of them."""
+
+    def __init__(
+        self, config: Config, assembly: Assembly, corpora: Sequence[Corpus], rank: int, world: int
+    ) -> None:
+        self._config, self._corpora, self._rank, self._world = config, corpora, rank, world
+        self._sources = sorted(assembly.encoders)
+        steps = sorted(assembly.processors, reverse=True)
+        roles = {member.role for member in assembly.trained}
+        # Every batch must pass through something that is trained.
+        self._needed = {
+            s for s, m in assembly.encoders.items() if m.trained or roles != {"encoder"}
+        }
+        self._ladder = steps
+        self._units = [s for s in steps if assembly.processors[s].trained or roles != {"processor"}]
+        windows = [channel.window for channel in assembly.chain().outputs if channel.window]
+        self._first = max([config.horizon.start or steps[0], self._units[0], *windows])
+        self._last = max(config.horizon.end, self._first)
+        grids = [member.network.blueprint.grid for member in assembly.members()]
+        if config.data.spin and not all(g.wraps and g.columns == grids[0].columns for g in grids):
+            raise InputError("data.spin needs every grid to circle the earth in equal steps.")
+        for corpus in corpora:
+            if not corpus.reaching(corpus.start_times, self._units[-1:]).size:
+                raise InputError(
+                    f"No analysis from {corpus.period} has truth "
+                    f"{format_duration(self._units[-1])} later. Check the dates, and step=."
+                )
+
+    def horizon(self, progress: float) -> timedelta:
+        return self._first + (self._last - self._first) * progress**self._config.horizon.power
+
+    def draw(self, step: int, progress: float) -> list[Batch]:
+        config, rng = self._config, np.random.default_rng([self._config.seed, step])
+        corpus = self._corpora[-1 if rng.random() < config.data.replay.share else 0]
+        leads = self._leads(rng, self.horizon(progress))
+        sources = self._kept_sources(rng)
+        spin = int(rng.integers(-config.data.spin, config.data.spin + 1))
+        pool = rng.choice(corpus.start_times, min(_CANDIDATES, len(corpus.start_times)), False)
+        # The dates may not reach as far as the horizon; then the longest lead is given up.
+        while not (starts := corpus.reaching(pool, leads)).size:
+            leads = leads[:-1] or self._units[-1:]
+            pool = rng.permutation(corpus.start_times)
+        total = config.batch * config.accumulate * self._world
+
+        def candidates(slot: int) -> Iterator[datetime]:
+            yield starts[slot % len(starts)].item()
+            yield from (start.item() for start in np.roll(starts, -total - slot))
+
+        batches = []
+        for part in range(self._rank, config.accumulate * self._world, self._world):
+            slots = map(candidates, range(part * config.batch, (part + 1) * config.batch))
+            if (batch := corpus.batch(slots, leads, sources, spin)) is None:
+                raise InputError(f"Every analysis from {corpus.period} has missing values (NaN).")
+            batches.append(batch)
+        return batches
+
+    def _leads(self, rng: np.random.Generator, horizon: timedelta) -> list[timedelta]:
+        """The horizon, and others spread evenly in log time, since errors grow fastest early."""
+        unit = self._units[rng.integers(len(self._units))]
+        longer = [step for step in self._ladder if step > unit]
+        options = [unit * n for n in range(1, round(horizon / unit) + 1)]
+        *earlier, last = [x for x in options if all(x % step for step in longer)] or [unit]
+        count = min(self._config.horizon.leads - 1, len(earlier))
+        if not count:
+            return [last]
+        odds = np.array([unit / lead for lead in earlier])
+        picks = rng.choice(len(earlier), count, replace=False, p=odds / odds.sum())
+        return [*(earlier[index] for index in sorted(picks)), last]
+
+    def _kept_sources(self, rng: np.random.Generator) -> list[str]:
+        while True:
+            kept = [s for s in self._sources if rng.random() >= self._config.source_dropout]
+            if self._needed.intersection(kept):
+                return kept
+
+    def stream(self, first: int, steps: int) -> Iterator[list[Batch]]:
+        """The batches of each step from `first` on, read ahead on another thread."""
+        with ThreadPoolExecutor(1, "batches") as reader:
+            ahead: deque[Future[list[Batch]]] = deque()
+            for step in range(first, steps):
+                ahead.append(reader.submit(self.draw, step, step / max(steps - 1, 1)))
+                if len(ahead) > _AHEAD:
+                    yield ahead.popleft().result()
+            while ahead:
+                yield ahead.popleft().result()
+
+
+def validation_batches(
+    corpus: Corpus, leads: Sequence[timedelta], size: int, limit: int = 24
+) -> Iterator[Batch]:
+    """The same few starts every time, spread over the period."""
+    starts = corpus.reaching(corpus.start_times, leads)
+    picks = np.unique(np.linspace(0, len(starts) - 1, min(limit, len(starts))).astype(int))
+    for first in range(0, len(picks), size):
+        slots = [np.roll(starts, -pick).tolist() for pick in picks[first : first + size]]
+        if (batch := corpus.batch(slots, leads, sorted(corpus.data.inputs))) is None:
+            raise InputError(f"Every analysis from {corpus.period} has missing values (NaN).")
+        yield batch

@@ -1,0 +1,74 @@
+defaults:
+  - _self_
+  - model: inherit       # a preset in model/; model.KEY=VALUE changes one setting
+  - recipe: pretrain
+
+task: ???                # what is trained; each recipe sets it
+name: ???                # of the pipeline and the parts to publish
+base: null               # the pipeline to build on, by name or as a file
+parts: []                # finetune: roles or component names; none means all
+replace: null            # encoder: the source whose encoder is retrained
+step: 6h                 # of a new processor
+
+data:
+  path: null             # analyses: a file, folder, glob or URL, or a [list] of them
+  source: null           # the name of their source in the pipeline
+  fields: null           # what the encoder reads: [msl,t@850], or a preset in fields/
+  target: null           # the truth, matched by valid time; by default the analyses
+  outputs: null          # what the decoder writes
+  window: null           # of new accumulated or extreme outputs; by default the longest step
+  static: null           # a file of static fields; all of them are used
+  mean_as_static: false  # also use the training mean of each input as a static field
+  train_from: null       # Splits are by date. By default the last 15% validates,
+  train_until: null      # and each split begins where the one before it ends.
+  validate_from: null
+  validate_until: null
+  test_from: null
+  test_until: null       # set it to score the published parts, once, on test dates
+  spin: 0                # turn global batches east or west by up to this many columns
+  replay:                # other data with the same fields, mixed in so that it is not forgotten
+    path: null
+    share: 0.25
+    until: null
+  cache_mib: 1024        # of decoded fields kept in memory
+  credit: ""             # the data's credit, for the manifests
+
+sources: {}              # a blend: sources.NAME.path, and optionally .fields and .weight
+source_dropout: 0.3      # the chance that a step goes without each source
+
+steps: null              # the length of the run: one of these two
+minutes: null
+batch: 4                 # starts in each forward pass of each process
+accumulate: 1            # forward passes in each step
+processes: 1             # on this machine, one for each GPU
+seed: 0
+
+horizon:
+  start: null            # by default the longest step
+  end: 6d                # or as far as the training dates reach
+  power: 3               # the horizon grows as progress to this power
+  leads: 3               # supervised in each step: the horizon, and others at random
+
+loss:
+  kind: rmse             # of each field, in standard deviations; or mse, or mae
+  weights: {}            # by variable, times area, times pressure for levels
+
+optimizer:
+  name: muon             # or soap, or adamw
+  lr: 0.003
+  weight_decay: 0.05
+  warmup: 0.03           # share of the run; a cosine follows
+  clip: 1.0
+  average: 0.98          # decay of the running mean of the weights, which is what is kept
+
+scoring:
+  lead: 72h              # the longest lead that is validated and scored
+  linear: false          # also fit and score a local linear baseline
+validations: 8           # during the run; the best is published
+
+activations: keep        # or recompute them, or also offload what is kept to host memory
+device: null             # by default CUDA where there is one
+precision: auto          # bf16 where the hardware makes it faster; or fp32, or bf16
+runs: runs               # the folder of checkpoints and TensorBoard logs
+checkpoint_seconds: 120
+wandb: null              # a Weights & Biases project to log to as well

@@ -1,0 +1,2 @@
+# The settings of the base's part of the same role.
+{}

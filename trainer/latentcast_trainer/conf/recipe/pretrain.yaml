@@ -1,0 +1,6 @@
+# @package _global_
+# All parts jointly, from nothing.
+defaults:
+  - override /model: small
+
+task: pretrain

@@ -1,0 +1,201 @@
+"""A run's configuration: composed by Hydra from `conf/`, then checked as a whole."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime, time
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import pydantic
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BeforeValidator, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from latentcast.contract.manifest import Name
+from latentcast.errors import InputError
+from latentcast.fields import Field
+from latentcast.schema import Schema
+from latentcast.times import Duration, parse_time
+from latentcast.variables import known_name
+
+CONF = Path(__file__).parent / "conf"
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _fields(value: Any) -> tuple[Field, ...]:
+    """A list such as `[msl, t@850]`, or a preset's name, or a table like a preset's."""
+    if isinstance(value, str) and (CONF / "fields" / f"{value}.yaml").is_file():
+        value = OmegaConf.to_container(OmegaConf.load(CONF / "fields" / f"{value}.yaml"))
+    if isinstance(value, dict):
+        aloft = [f"{v}@{level}" for v in value["upper_air"] for level in value["levels"]]
+        value = [*value["surface"], *aloft]
+    parsed = (Field.parse(str(text)) for text in _listed(value))
+    return tuple(Field(known_name(name) or name, level) for name, level in parsed)
+
+
+def _last_moment(value: Any) -> datetime:
+    """A bare date, as the end of a period, includes its whole day."""
+    moment = parse_time(str(value))
+    has_hour = re.search(r"\d[T ]\d{1,2}(:|[zZ]|$)|^\d{10}", str(value))
+    return moment if has_hour else datetime.combine(moment, time(23, 59))
+
+
+Paths = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+FieldList = Annotated[tuple[Field, ...], BeforeValidator(_fields), pydantic.Field(min_length=1)]
+From = Annotated[datetime, BeforeValidator(lambda value: parse_time(str(value)))]
+Until = Annotated[datetime, BeforeValidator(_last_moment)]
+Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
+
+
+class Section(Schema):
+    model_config = pydantic.ConfigDict(coerce_numbers_to_str=True)
+
+
+class SourceConfig(Section):
+    path: Paths
+    fields: FieldList | None = None
+    weight: PositiveFloat | None = None
+
+
+class Replay(Section):
+    path: Paths | None
+    share: Share
+    until: Until | None
+
+
+class Data(Section):
+    path: Paths | None
+    source: Name | None
+    fields: FieldList | None
+    target: Paths | None
+    outputs: FieldList | None
+    window: Duration | None
+    static: Paths | None
+    mean_as_static: bool
+    train_from: From | None
+    train_until: Until | None
+    validate_from: From | None
+    validate_until: Until | None
+    test_from: From | None
+    test_until: Until | None
+    spin: NonNegativeInt
+    replay: Replay
+    cache_mib: NonNegativeInt
+    credit: str
+
+
+class Horizon(Section):
+    start: Duration | None
+    end: Duration
+    power: PositiveFloat
+    leads: PositiveInt
+
+
+class Loss(Section):
+    kind: Literal["rmse", "mse", "mae"]
+    weights: dict[str, NonNegativeFloat]
+
+
+class Optimizer(Section):
+    name: Literal["muon", "soap", "adamw"]
+    lr: PositiveFloat
+    weight_decay: NonNegativeFloat
+    warmup: Share
+    clip: PositiveFloat
+    average: Share
+
+
+class Scoring(Section):
+    lead: Duration
+    linear: bool
+
+
+class Config(Section):
+    """`conf/config.yaml` explains each key."""
+
+    recipe: str
+    task: Literal["pretrain", "encoder", "processor", "decoder", "finetune"]
+    name: Annotated[Name, pydantic.Field(max_length=48)]
+    base: str | None
+    parts: Paths
+    replace: str | None
+    step: Duration
+    model: dict[str, Any]
+    data: Data
+    sources: dict[Name, SourceConfig]
+    source_dropout: Share
+    steps: NonNegativeInt | None
+    minutes: PositiveFloat | None
+    batch: PositiveInt
+    accumulate: PositiveInt
+    processes: PositiveInt
+    seed: NonNegativeInt
+    horizon: Horizon
+    loss: Loss
+    optimizer: Optimizer
+    scoring: Scoring
+    validations: PositiveInt
+    activations: Literal["keep", "recompute", "offload"]
+    device: str | None
+    precision: Literal["auto", "fp32", "bf16"]
+    runs: str
+    checkpoint_seconds: NonNegativeFloat
+    wandb: str | None
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.steps is None) == (self.minutes is None):
+            raise InputError("Give the run a length: either steps=N or minutes=N.")
+        if self.task == "pretrain" and self.base:
+            raise InputError("pretrain starts from nothing. To go on from a base, use finetune.")
+        if self.task != "pretrain" and not self.base:
+            raise InputError(f"{self.recipe} builds on a pipeline. Name it with base=PIPELINE.")
+        if bool(self.data.path) == bool(self.sources):
+            raise InputError("Give either data.path=PATH, or sources.NAME.path=PATH for a blend.")
+        if len(self.sources) > 1 and not self.data.target:
+            raise InputError("A blend needs one truth. Name it with data.target=PATH.")
+        if len(self.sources) > 1 and self.data.replay.path:
+            raise InputError("data.replay works with one source, not with a blend.")
+        if self.replace and self.task != "encoder":
+            raise InputError("replace= belongs to the encoder recipe.")
+        if self.parts and self.task != "finetune":
+            raise InputError("parts= belongs to the finetune recipe.")
+        return self
+
+
+def recipes() -> list[str]:
+    return sorted(path.stem for path in (CONF / "recipe").glob("*.yaml"))
+
+
+def load_config(recipe: str, overrides: Sequence[str]) -> Config:
+    if recipe not in recipes():
+        raise InputError(f"There is no recipe {recipe!r}; there are: {', '.join(recipes())}.")
+    try:
+        with initialize_config_dir(str(CONF), version_base=None):
+            composed = compose("config", [f"recipe={recipe}", *map(_override, overrides)])
+        document = OmegaConf.to_container(composed, resolve=True, throw_on_missing=True)
+    except (HydraException, OmegaConfBaseException) as error:
+        raise InputError(f"The configuration is not valid: {str(error).splitlines()[0]}") from None
+    assert isinstance(document, dict)
+    return Config.checked(document | {"recipe": recipe}, "The configuration")
+
+
+def _override(text: str) -> str:
+    """Hydra's grammar, except that new keys need no `+` and paths need no quotes.
+
+    A misspelt key is still refused, by `Config`.
+    """
+    key, equals, value = text.lstrip("+").partition("=")
+    if not equals:
+        raise InputError(f"Write settings as key=value, not {text!r}.")
+    if key == "model":
+        return f"model={value}"
+    is_text = key.rpartition(".")[2] in ("path", "target", "static", "base", "runs", "credit")
+    if is_text and value != "null" and not value.startswith(("[", "'", '"')):
+        value = "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+    return f"++{key}={value}"

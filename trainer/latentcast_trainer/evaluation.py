@@ -1,0 +1,110 @@
+"""Scoring a run's parts beside their base and the baselines."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+from functools import cached_property
+
+from latentcast.contract.manifest import Score
+from latentcast.errors import InputError
+from latentcast.runtime.chain import Chain
+from latentcast.runtime.loading import NetworkCache
+from latentcast.skill import Baseline, scorable_starts, score
+from latentcast.store import Store
+from latentcast.times import format_duration
+from latentcast_trainer.assembly import Assembly
+from latentcast_trainer.baselines import LinearBaseline
+from latentcast_trainer.batches import Corpus
+from latentcast_trainer.config import Scoring
+from latentcast_trainer.splits import Period
+from latentcast_trainer.statistics import moments
+
+# In steps of the longest processor. With 6 h steps: 6 h, then 1, 2, 3, 5, 7, 10 and 14 days.
+_STEP_COUNTS = (1, 4, 8, 12, 20, 28, 40, 56)
+
+
+def scoring_leads(assembly: Assembly, corpus: Corpus, limit: timedelta) -> list[timedelta]:
+    """A ladder of leads up to `limit`, cut where the period has too few starts that reach."""
+    longest, *shorter = sorted(assembly.processors, reverse=True)
+    ladder = {longest * n for n in _STEP_COUNTS if n == 1 or longest * n <= limit}
+    for step in shorter:
+        midway = step * (longest // step // 2)
+        ladder |= {step, midway, longest + midway}
+    leads = sorted(ladder)
+    while len(leads) > 1 and corpus.reaching(corpus.start_times, leads).size < 4:
+        leads.pop()
+    if not corpus.reaching(corpus.start_times, leads).size:
+        raise InputError(
+            f"No analysis from {corpus.period} has truth {format_duration(leads[0])} later, so "
+            "nothing can be scored on those dates. Lengthen that split."
+        )
+    return leads
+
+
+class Evaluation:
+    def __init__(self, assembly: Assembly, config: Scoring, training: Corpus, store: Store) -> None:
+        self._assembly, self._config, self._store = assembly, config, store
+        self._chain, self._truth = assembly.chain(), training.data.truth
+        self._period: Period = training.period
+        self._grid = self._chain.decoders[0].blueprint.grid
+        if config.linear:
+            LinearBaseline.require_affordable(self._chain.outputs, self._grid)
+
+    @cached_property
+    def _baselines(self) -> dict[str, Baseline]:
+        outputs = self._chain.outputs
+        mean, _ = moments(self._truth, outputs, self._grid, self._period)
+        baselines: dict[str, Baseline] = {"training mean": lambda start, lead: mean}
+        if self._config.linear:
+            baselines["linear"] = LinearBaseline(
+                self._truth, outputs, self._grid, self._period, mean
+            )
+        return baselines
+
+    def scores(self, corpus: Corpus, sources: Sequence[str]) -> tuple[Score, ...]:
+        """Of the blend of `sources`, with the base's where it can make the same forecast."""
+        leads = scoring_leads(self._assembly, corpus, self._config.lead)
+        starts = scorable_starts(corpus.start_times.tolist(), corpus.truth_times.tolist(), leads)
+        inputs = {source: corpus.data.inputs[source] for source in sources}
+        ours = score(self._chain, inputs, self._truth, starts, leads, self._baselines)
+        if (base := self._base_chain(corpus, sources)) is None:
+            return ours
+        leads = [lead for lead in leads if not lead % min(base.processors)]
+        before = (
+            {(s.field, s.lead): s.rmse for s in score(base, inputs, self._truth, starts, leads)}
+            if leads
+            else {}
+        )
+        return tuple(
+            entry.model_copy(update={"baselines": {"base": before[key], **entry.baselines}})
+            if (key := (entry.field, entry.lead)) in before
+            else entry
+            for entry in ours
+        )
+
+    def _base_chain(self, corpus: Corpus, sources: Sequence[str]) -> Chain | None:
+        """The base on the same inputs: by a source's own encoder or, for a new source, by any."""
+        if (base := self._assembly.base) is None:
+            return None
+        networks = NetworkCache(self._store, str(self._chain.decoders[0].device))
+        encoders = {}
+        for source in sources:
+            member, archive = self._assembly.encoders[source], corpus.data.inputs[source]
+            names = [source] if source in base.record.sources else base.record.sources
+            options = [member.origin, *(e for name in names for e in base.encoders(name))]
+            able = (
+                e for e in options if e and all(archive.availability(c.field) for c in e.fields)
+            )
+            if (encoder := next(able, None)) is None:
+                return None
+            encoders[source] = networks.get(encoder)
+        written = {channel.field for channel in self._chain.outputs}
+        decoders = [d for d in base.decoders if written.issuperset(c.field for c in d.fields)]
+        if not decoders:
+            return None
+        return replace(
+            self._chain,
+            encoders=encoders,
+            processors={step: networks.get(part) for step, part in base.processors.items()},
+            decoders=[networks.get(decoder) for decoder in decoders],
+        )

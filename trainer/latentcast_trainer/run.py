@@ -1,0 +1,212 @@
+"""A run from end to end: check everything, train, score, publish."""
+
+import logging
+import sys
+import uuid
+from collections.abc import Sequence
+from contextlib import nullcontext
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+import torch
+from filelock import FileLock, Timeout
+from tqdm.contrib.logging import logging_redirect_tqdm
+
+from latentcast.checking import Checker
+from latentcast.contract.manifest import Score, Training
+from latentcast.contract.pipeline import Pipeline
+from latentcast.errors import AlreadyExistsError, InputError
+from latentcast.inputs import Archive
+from latentcast.runtime.loading import bf16_is_faster
+from latentcast.schema import digest_of
+from latentcast.skill import score_table
+from latentcast.store import Store
+from latentcast_trainer.activations import recompute_blocks
+from latentcast_trainer.assembly import Member
+from latentcast_trainer.batches import Corpus, Sampler, validation_batches
+from latentcast_trainer.config import Config, load_config
+from latentcast_trainer.datasets import Datasets, FieldCache, require_fields, sources_of, weather_in
+from latentcast_trainer.evaluation import Evaluation, scoring_leads
+from latentcast_trainer.loop import Loop
+from latentcast_trainer.objective import Objective
+from latentcast_trainer.publishing import publish
+from latentcast_trainer.splits import Period, Splits
+from latentcast_trainer.tasks import assemble
+from latentcast_trainer.team import Team, is_launched, join_team, launch
+from latentcast_trainer.workshop import Workshop
+
+log = logging.getLogger(__name__)
+
+# Keys that change how a run is carried out, not what it learns. It resumes across them.
+_INCIDENTAL = {"activations", "checkpoint_seconds", "device", "runs", "wandb"}
+
+
+def train(recipe: str, overrides: Sequence[str]) -> Pipeline | None:
+    """Run a recipe as `latentcast train` does. Only the leading process gets the pipeline."""
+    config, store = load_config(recipe, overrides), Store.default()
+    if config.processes > 1 and not is_launched():
+        launch(config.processes, [recipe, *overrides])
+        return store.named(config.name)
+    with join_team(config.device) as team:
+        if not team.leads:
+            logging.getLogger(__package__).setLevel(logging.WARNING)
+        return Run(config, store, team).carry_out()
+
+
+def train_with_log(recipe: str, overrides: Sequence[str]) -> None:
+    logger = logging.getLogger(__package__)
+    logger.setLevel(logging.INFO)
+    handler = logging.StreamHandler(sys.stdout)
+    logger.addHandler(handler)
+    try:
+        with logging_redirect_tqdm([logger]):
+            train(recipe, overrides)
+    finally:
+        logger.removeHandler(handler)
+
+
+class Run:
+    """Building one reads the data's layout and refuses whatever would fail later."""
+
+    def __init__(self, config: Config, store: Store, team: Team) -> None:
+        self.config, self.store, self.team = config, store, team
+        base = store.resolve(config.base) if config.base else None
+        sources = sources_of(config, base)
+        self.data = Datasets.open(sources, config.data.target)
+        times = self.data.shared_times()
+        self.splits = Splits.of(config.data, times)
+        torch.manual_seed(config.seed)
+        shop = Workshop(config, store, base, self.data, self.splits.train)
+        self.assembly = assemble(shop, sources)
+        self._cache = FieldCache(config.data.cache_mib << 20)
+        self.corpora = [self._corpus(self.data, self.splits.train), *self._replayed()]
+        self.validation = self._corpus(self.data, self.splits.validate)
+        self.leads = scoring_leads(self.assembly, self.validation, config.scoring.lead)
+        self.test = self.splits.test and self._corpus(self.data, self.splits.test)
+        if self.test:
+            scoring_leads(self.assembly, self.test, config.scoring.lead)
+            if seen := [Period(*p) for p in self._seen() if self.test.period.overlaps(p)]:
+                raise InputError(f"The test dates overlap {seen[0]}, on which parts were trained.")
+        self.evaluation = Evaluation(self.assembly, config.scoring, self.corpora[0], store)
+
+    def _corpus(self, data: Datasets, period: Period) -> Corpus:
+        return Corpus(data, period, self.assembly, self._cache)
+
+    def _replayed(self) -> list[Corpus]:
+        replay = self.config.data.replay
+        if not replay.path:
+            return []
+        archive = Archive.open(replay.path)
+        for member in self.assembly.members():
+            fields = [channel.field for channel in member.network.blueprint.fields]
+            require_fields(archive, fields, "the parts use")
+        times = archive.times(weather_in(archive)[:1])
+        period = Period(times[0], min(replay.until or times[-1], times[-1]))
+        if period.overlaps(self.splits.validate):
+            raise InputError(f"The replayed dates ({period}) overlap the validation dates.")
+        return [self._corpus(Datasets(dict.fromkeys(self.data.inputs, archive), archive), period)]
+
+    def _seen(self) -> tuple[tuple[datetime, datetime], ...]:
+        """The dates that this run, and every run behind its parts, trained or tuned on."""
+        origins = filter(None, (member.origin for member in self.assembly.members()))
+        earlier = (period for origin in origins for period in origin.training.periods)
+        own = (tuple(corpus.period) for corpus in (*self.corpora, self.validation))
+        return tuple(sorted({(first, last) for first, last in (*earlier, *own)}))
+
+    def carry_out(self) -> Pipeline | None:
+        folder = self._folder()
+        loop = self._loop(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(folder / "lock", blocking=False) if self.team.leads else nullcontext():
+                progress = loop.run()
+                if not self.team.leads:
+                    return None
+                log.info(
+                    "%d steps took %.0f s, %.1f%% of it waiting for data; "
+                    "%d starts were skipped for missing values.",
+                    progress.step,
+                    progress.seconds,
+                    100 * progress.waited / (progress.seconds or 1),
+                    progress.skipped,
+                )
+                pipeline = self._publish()
+                loop.checkpoint.unlink(missing_ok=True)
+                return pipeline
+        except Timeout:
+            raise AlreadyExistsError(f"This very run is already going, in {folder}.") from None
+
+    def _folder(self) -> Path:
+        """Named for all that the run depends on, so that the same command finds its checkpoint."""
+        identity = [
+            self.config.model_dump(mode="json", exclude=_INCIDENTAL),
+            [m.network.blueprint.model_dump(mode="json") for m in self.assembly.trained],
+            [m.origin.digest for m in self.assembly.members() if m.origin],
+            [str(corpus.period) for corpus in self.corpora],
+            self.team.size,
+        ]
+        return Path(self.config.runs, f"{self.config.name}-{digest_of(identity)[-10:]}")
+
+    def _loop(self, folder: Path) -> Loop:
+        config, team, assembly = self.config, self.team, self.assembly
+        automatic = config.precision == "auto" and bf16_is_faster(team.device)
+        for member in assembly.members():
+            member.network.train(member.trained).bf16 = automatic or config.precision == "bf16"
+            size = sum(weight.numel() for weight in member.network.parameters())
+            name = member.name or (member.origin and member.origin.ref)
+            log.info(
+                "%s: %s parameters, %s",
+                name,
+                f"{size:,}",
+                "trained" if member.trained else "frozen",
+            )
+        log.info("Training on %s; validating on %s.", self.splits.train, self.splits.validate)
+        if config.activations != "keep":
+            recompute_blocks(member.network for member in assembly.members())
+        objective = Objective(assembly.chain(), config.loss).to(team.device)
+        sampler = Sampler(config, assembly, self.corpora, team.rank, team.size)
+        validation = partial(validation_batches, self.validation, self.leads, config.batch)
+        return Loop(config, objective, sampler, validation, team, folder)
+
+    def _publish(self) -> Pipeline:
+        config, assembly = self.config, self.assembly
+        for member in assembly.members():
+            # Scores are taken as the parts will be served.
+            member.network.eval().bf16 &= assembly.space.is_reduced
+        everyone = tuple(sorted(assembly.encoders))
+        own_sources: dict[Member, tuple[str, ...]] = dict.fromkeys(assembly.trained, everyone)
+        own_sources |= {m: (source,) for source, m in assembly.encoders.items() if m.trained}
+        groups = list(dict.fromkeys([*own_sources.values(), everyone]))
+        scores = {group: self._scores(self.validation, group, "validation") for group in groups}
+        tests = {group: self._scores(self.test, group, "test") for group in groups if self.test}
+        run = uuid.uuid4().hex
+        trainings = {
+            member: Training(
+                run=run,
+                frozen=assembly.frozen,
+                recipe=config.recipe,
+                data=f"{self.data.describe()}. {config.data.credit}".strip(),
+                periods=self._seen(),
+                scores=scores[group],
+                test_scores=tests.get(group, ()),
+            )
+            for member, group in own_sources.items()
+        }
+        pipeline = publish(self.store, config.name, assembly, trainings)
+        checker = Checker(
+            self.store, pipeline, self.data.inputs, self.data.truth, period=self.splits.validate
+        )
+        for verdict in checker.run():
+            if verdict.outcome != "trained together":
+                left_out = "" if verdict.usable else "Left out until it is checked: "
+                log.info("%s%s", left_out, verdict.describe(pipeline))
+        refs = ", ".join(part.ref for _, part in pipeline.record.parts())
+        log.info("Published the pipeline %s: %s.", pipeline.record.name, refs)
+        return pipeline
+
+    def _scores(self, corpus: Corpus, sources: Sequence[str], split: str) -> tuple[Score, ...]:
+        scores = self.evaluation.scores(corpus, sources)
+        title = f"From {' + '.join(sources)}, on the {split} dates ({corpus.period}):"
+        log.info("\n%s\n%s\n", title, score_table(scores))
+        return scores

@@ -1,0 +1,245 @@
+"""What each recipe trains and what it freezes. The loop is the same for all."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import pairwise
+
+from latentcast.contract.manifest import Manifest
+from latentcast.contract.pipeline import Pipeline
+from latentcast.errors import InputError
+from latentcast.fields import Field
+from latentcast.inputs import Archive
+from latentcast.models import family
+from latentcast.times import format_duration
+from latentcast.variables import variable
+from latentcast_trainer.assembly import Assembly, Member
+from latentcast_trainer.config import SourceConfig
+from latentcast_trainer.datasets import require_fields, weather_in
+from latentcast_trainer.workshop import Workshop
+
+Sources = Mapping[str, SourceConfig]
+
+
+def assemble(shop: Workshop, sources: Sources) -> Assembly:
+    if shop.base is None:
+        assembly = _pretrain(shop, sources)
+    else:
+        assembly = _Adaptation(shop, sources, shop.base).assemble()
+    for name, source in sources.items():
+        known = shop.base and shop.base.record.sources.get(name)
+        assembly.weights[name] = source.weight or (known.weight if known else 1.0)
+    for decoder in assembly.decoders:
+        require_fields(shop.data.truth, _fields(decoder), "the decoder writes")
+    return assembly
+
+
+def _pretrain(shop: Workshop, sources: Sources) -> Assembly:
+    config, truth = shop.config, shop.data.truth
+    fields = config.data.outputs or (None if config.data.target else config.data.fields)
+    fields = fields or weather_in(truth)
+    require_fields(truth, fields, "the decoder is to write")
+    grid = truth.grid(_stored(truth, fields))
+    outputs = shop.channels(truth, fields, grid, "the decoder is to write")
+    architecture, settings = shop.architecture(None)
+    space = family(architecture).space(config.name, settings, grid, outputs)
+    assembly = Assembly(None, space)
+    for source in sources:
+        assembly.encoders[source] = _new_encoder(shop, assembly, sources, source, None, warm=False)
+    label = f"processor-{format_duration(config.step)}"
+    assembly.processors[config.step] = shop.trainable(
+        label, "processor", space, None, warm=False, step=config.step
+    )
+    assembly.decoders.append(
+        shop.trainable("decoder", "decoder", space, None, warm=False, fields=outputs)
+    )
+    return assembly
+
+
+def _new_encoder(
+    shop: Workshop,
+    assembly: Assembly,
+    sources: Sources,
+    source: str,
+    like: Manifest | None,
+    warm: bool,
+    fields: Sequence[Field] | None = None,
+) -> Member:
+    """An encoder on its source's own grid. By default it reads every instantaneous field."""
+    archive = shop.data.inputs[source]
+    fields = sources[source].fields or fields
+    fields = fields or [f for f in weather_in(archive) if not _windowed(archive, f)]
+    require_fields(archive, fields, "the encoder is to read")
+    keeps_grid = like and shop.config.task == "finetune"
+    grid = like.grid if like and keeps_grid else archive.grid(_stored(archive, fields))
+    channels = shop.channels(archive, fields, grid, "the encoder is to read")
+    label = "encoder" if len(sources) == 1 else f"encoder-{source}"
+    return shop.trainable(
+        label, "encoder", assembly.space, like, warm=warm, grid=grid, fields=channels
+    )
+
+
+@dataclass
+class _Adaptation:
+    """A run on a base: the task places its trained parts, and frozen ones fill the rest."""
+
+    shop: Workshop
+    sources: Sources
+    base: Pipeline
+
+    def assemble(self) -> Assembly:
+        assembly = Assembly(self.base, self.base.space)
+        tasks: dict[str, Callable[[Assembly], None]] = {
+            "encoder": self._encoder,
+            "processor": self._processor,
+            "decoder": self._decoder,
+            "finetune": self._finetune,
+        }
+        tasks[self.shop.config.task](assembly)
+        for source in self.sources:
+            if source not in assembly.encoders:
+                assembly.encoders[source] = self.shop.frozen(self._reader(source))
+        for step, processor in self.base.processors.items():
+            if step not in assembly.processors and self._resolves(step):
+                assembly.processors[step] = self.shop.frozen(processor)
+        if self.shop.config.task != "decoder":
+            replaced = [member.replaces for member in assembly.decoders]
+            scorable = [d for d in self.base.decoders if _holds(self.shop.data.truth, d)]
+            # With none to score against, the first is kept so that the error names its fields.
+            for decoder in scorable or ([] if replaced else self.base.decoders[:1]):
+                if decoder not in replaced:
+                    assembly.decoders.append(self.shop.frozen(decoder))
+        return assembly
+
+    def _encoder(self, assembly: Assembly) -> None:
+        replace = self.shop.config.replace and self.shop.config.replace.lower()
+        if replace:
+            if replace not in self.sources:
+                raise InputError(f"replace={replace} needs its data: sources.{replace}.path=PATH.")
+            old = self._reader(replace, required=False)
+            kept = [f for f in _fields(old) if self.shop.data.inputs[replace].availability(f)]
+            member = _new_encoder(self.shop, assembly, self.sources, replace, old, True, kept)
+            member.replaces, assembly.encoders[replace] = old, member
+            return
+        # Sources that the base has stay frozen beside new ones. If all are known, each of them
+        # gains an alternative encoder.
+        new = [source for source in self.sources if source not in self.base.record.sources]
+        for source in new or self.sources:
+            like = self.base.encoders(next(iter(self.base.record.sources)) if new else source)[0]
+            assembly.encoders[source] = _new_encoder(
+                self.shop, assembly, self.sources, source, like, warm=True
+            )
+
+    def _processor(self, assembly: Assembly) -> None:
+        step = self.shop.config.step
+        if not self._resolves(step, always_longest=False):
+            raise InputError(f"A {format_duration(step)} processor needs truth at that interval.")
+        like = self.base.processors.get(step) or next(iter(self.base.processors.values()))
+        assembly.processors[step] = self._trainable_processor(like, step, warm=False)
+
+    def _decoder(self, assembly: Assembly) -> None:
+        truth, written = self.shop.data.truth, {c.field for c in self.base.channels}
+        fields = self.shop.config.data.outputs or [f for f in weather_in(truth) if f not in written]
+        if not fields:
+            raise InputError(f"{truth.describe()} has no field that the base does not yet write.")
+        if taken := written.intersection(fields):
+            raise InputError(
+                f"The base already writes {min(map(str, taken))}. Leave it out of data.outputs, "
+                "or improve it with: finetune parts=decoder"
+            )
+        assembly.decoders.append(
+            self._trainable_decoder("decoder", self.base.decoders[0], fields, warm=False)
+        )
+
+    def _finetune(self, assembly: Assembly) -> None:
+        chosen, outputs = self._chosen(), self.shop.config.data.outputs
+        for source in self.sources:
+            if (old := self._reader(source, among=chosen)) in chosen:
+                assembly.encoders[source] = _new_encoder(
+                    self.shop, assembly, self.sources, source, old, True, _fields(old)
+                )
+                assembly.encoders[source].replaces = old
+        for step, old in self.base.processors.items():
+            if old in chosen and self._resolves(step):
+                assembly.processors[step] = self._trainable_processor(old, step, warm=True)
+        decoders = [decoder for decoder in self.base.decoders if decoder in chosen]
+        if outputs and len(decoders) != 1:
+            raise InputError("data.outputs changes one decoder. Name that one in parts=.")
+        for index, old in enumerate(decoders):
+            if outputs or len(decoders) == 1 or _holds(self.shop.data.truth, old):
+                label = f"decoder-{index + 1}" if index else "decoder"
+                member = self._trainable_decoder(label, old, outputs or _fields(old), warm=True)
+                member.replaces = old
+                assembly.decoders.append(member)
+        for wanted in self.shop.config.parts:
+            if not any(m.replaces and _answers_to(m.replaces, wanted) for m in assembly.trained):
+                raise InputError(f"This data cannot train {wanted}: it lacks its source or times.")
+
+    def _chosen(self) -> list[Manifest]:
+        parts, names = list(self.base.manifests.values()), self.shop.config.parts
+        for name in names:
+            if not any(_answers_to(part, name) for part in parts):
+                listed = ", ".join(part.name for part in parts)
+                raise InputError(f"parts={name} matches nothing. Give a role, or one of: {listed}.")
+        return [part for part in parts if not names or any(_answers_to(part, n) for n in names)]
+
+    def _trainable_processor(self, like: Manifest, step: timedelta, warm: bool) -> Member:
+        label = f"processor-{format_duration(step)}"
+        member = self.shop.trainable(
+            label, "processor", self.base.space, like, warm=warm, step=step
+        )
+        member.replaces = self.base.processors.get(step)
+        return member
+
+    def _trainable_decoder(
+        self, label: str, like: Manifest, fields: Sequence[Field], warm: bool
+    ) -> Member:
+        grid = self.base.grid
+        channels = self.shop.channels(self.shop.data.truth, fields, grid, "the decoder writes")
+        return self.shop.trainable(
+            label, "decoder", self.base.space, like, warm=warm, grid=grid, fields=channels
+        )
+
+    def _reader(
+        self, source: str, among: Sequence[Manifest] = (), required: bool = True
+    ) -> Manifest:
+        """The base's first encoder that can read this source's data, preferring those `among`."""
+        if source not in self.base.record.sources:
+            listed = ", ".join(self.base.record.sources)
+            raise InputError(f"The base has no source {source!r}; it has: {listed}.")
+        archive = self.shop.data.inputs[source]
+        encoders = sorted(self.base.encoders(source), key=lambda encoder: encoder not in among)
+        reader = next((e for e in encoders if _holds(archive, e)), encoders[0])
+        if required and not (reader in among and self.sources[source].fields):
+            require_fields(archive, _fields(reader), f"{reader.ref} reads")
+        return reader
+
+    def _resolves(self, step: timedelta, always_longest: bool = True) -> bool:
+        """Whether the truth has times `step` apart, so that a processor of it can be judged."""
+        if always_longest and step == max(self.base.processors):
+            return True
+        truth = self.shop.data.truth
+        times = self.shop.period.within(truth.times(weather_in(truth)[:1]))
+        return any(not step % (later - earlier) for earlier, later in pairwise(times))
+
+
+def _answers_to(part: Manifest, name: str) -> bool:
+    return name.lower() in (part.role, f"{part.role}s", part.name, part.ref)
+
+
+def _fields(part: Manifest | Member) -> list[Field]:
+    blueprint = part.network.blueprint if isinstance(part, Member) else part
+    return [channel.field for channel in blueprint.fields]
+
+
+def _holds(archive: Archive, part: Manifest) -> bool:
+    return all(archive.availability(field) for field in _fields(part))
+
+
+def _windowed(archive: Archive, field: Field) -> bool:
+    return variable(field.variable, archive.units(field)).reduction is not None
+
+
+def _stored(archive: Archive, fields: Sequence[Field]) -> Field:
+    """A field to take the grid from; derived ones have none of their own."""
+    return next((field for field in fields if field in archive.fields), archive.fields[0])
