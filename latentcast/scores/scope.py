@@ -1,0 +1,142 @@
+"""What a forecast and its truth have in common: which fields, on which grid or stations."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from latentcast.errors import InputError
+from latentcast.fields import Field, Quantity
+from latentcast.grids import LatLonGrid
+from latentcast.inputs import Archive
+from latentcast.places import Area
+from latentcast.scores.forecasts import Forecast
+from latentcast.scores.observations import SUFFIXES, Observations
+from latentcast.scores.regions import inside, longest_run
+from latentcast.scores.sources import Analyses, Input, Source, listed, suffix_of, wind_components
+from latentcast.selection import Selection
+from latentcast.variables import WINDS, canonical_name
+
+_DIRECTIONS = {wind.direction for wind in WINDS}
+
+
+class Scope:
+    """Opens the truth, and moves the forecast to the `domain` that they share."""
+
+    def __init__(
+        self, forecast: Forecast, truth: Input | Sequence[Input], variables: Any, levels: Any
+    ) -> None:
+        asked = Selection.parse(variables, levels)
+        speeds = [speed for speed in _speeds(forecast.runs) if speed not in forecast.runs]
+        wanted = _chosen([*forecast.runs, *speeds], asked, forecast.name)
+        self.notes: list[str] = []
+        if directions := [one for one in wanted if one.variable in _DIRECTIONS]:
+            wanted = [one for one in wanted if one not in directions]
+            self.notes.append("Wind directions are not scored; use the components or the speed.")
+        self.domain = forecast.domain
+        self.truth = self._open(listed(truth), wanted)
+        forecast.move_to(self.domain)
+
+        if not asked.variables:
+            # Anemometers report a speed, which is worth deriving only where the truth is that.
+            wanted = [one for one in wanted if one not in speeds or self.truth.stores(one)]
+        self.quantities = [one for one in wanted if self.truth.holds(one)]
+        lacking = some_of(one.field for one in wanted if one not in self.quantities)
+        if not self.quantities or (lacking and asked.variables):
+            raise InputError(
+                f"{self.truth_name} lacks {lacking or 'anything that can be scored'}. "
+                "See what it holds with `latentcast inspect`."
+            )
+        if lacking:
+            self.notes.append(f"Not scored, as the truth lacks them: {lacking}.")
+
+    def _open(self, parts: Sequence[Input], wanted: Sequence[Quantity]) -> Source:
+        tables = [Path(os.fspath(one)).expanduser() for one in parts if suffix_of(one) in SUFFIXES]  # type: ignore[arg-type]
+        if tables:
+            if len(tables) < len(parts):
+                raise InputError("The truth mixes observations and analyses. Give one kind.")
+            parts_of_speeds = [part for one in wanted for part in wind_components(one)]
+            observations = Observations(tables, [*wanted, *parts_of_speeds], self.domain)
+            self.truth_name, self.domain = observations.name, observations.domain
+            self.notes += observations.notes
+            return observations
+        archive = Archive.open(parts)
+        self.truth_name = archive.describe()
+        shared = [one.field for one in wanted if one.field in archive.fields]
+        if isinstance(self.domain, LatLonGrid) and shared:
+            self._share_grid(self.domain, archive, shared[0])
+        return Analyses(archive, self.domain)
+
+    def _share_grid(self, own: LatLonGrid, archive: Archive, field: Field) -> None:
+        """Scores are taken on the coarser grid, since truth cannot be refined, where both reach."""
+        try:
+            theirs = archive.grid(field)
+        except InputError:
+            self.notes.append("The truth was regridded to the forecast's grid.")
+            return
+        if theirs == own:
+            return
+        is_coarser = _cell_size(theirs) > 1.01 * _cell_size(own)
+        base, other = (theirs, own) if is_coarser else (own, theirs)
+        rows, columns = inside(_extent(other), base)
+        if not (rows.any() and columns.any()):
+            raise InputError(f"The truth ({theirs}) does not overlap the forecast ({own}).")
+        run = longest_run(columns, base.wraps)
+        west = float(base.longitudes[run[0]])
+        crop = {
+            "north": float(base.latitudes[rows.argmax()]),
+            "west": west - 360 if np.any(np.diff(run) < 0) else west,
+            "rows": int(rows.sum()),
+            "columns": len(run),
+        }
+        self.domain = base.model_copy(update=crop)
+        self.notes.append(f"The truth's grid is not the forecast's. Scored on {self.domain}.")
+
+
+def some_of(items: Iterable[object]) -> str:
+    names = list(map(str, items))
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def _cell_size(grid: LatLonGrid) -> float:
+    return grid.latitude_step * grid.longitude_step
+
+
+def _extent(grid: LatLonGrid) -> Area:
+    east = grid.west + 360 if grid.wraps else grid.longitudes[-1]
+    return Area(north=grid.north, west=grid.west, south=grid.latitudes[-1], east=east)
+
+
+def _speeds(quantities: Iterable[Quantity]) -> list[Quantity]:
+    """The wind speeds whose components are among `quantities`."""
+    held = list(quantities)
+    speeds = [
+        one.model_copy(update={"variable": wind.speed})
+        for one in held
+        for wind in WINDS
+        if one.variable == wind.u
+    ]
+    return [speed for speed in speeds if all(part in held for part in wind_components(speed))]
+
+
+def _chosen(offered: Sequence[Quantity], asked: Selection, name: str) -> list[Quantity]:
+    menu = f"It has {some_of(one.field for one in offered)}."
+    chosen = [
+        one for one in offered if one.level is None or one.level in (asked.levels or [one.level])
+    ]
+    if asked.variables:
+        on_levels, chosen = chosen, []
+        for text in asked.variables:
+            variable, level = Field.parse(text)
+            pool = on_levels if level is None else [one for one in offered if one.level == level]
+            if not (found := [one for one in pool if one.variable == canonical_name(variable)]):
+                raise InputError(
+                    f"{name} has no {text}{' on those levels' if asked.levels else ''}. {menu}"
+                )
+            chosen += found
+    for level in asked.levels or ():
+        if all(one.level != level for one in chosen):
+            raise InputError(f"{name} has no chosen variable on {level:g} hPa. {menu}")
+    return list(dict.fromkeys(chosen))
