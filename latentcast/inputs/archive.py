@@ -1,88 +1,161 @@
 """One source of weather fields, read from any mix of files and datasets."""
 
-import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from functools import reduce
-from pathlib import Path
-from typing import Any, Literal, Self
+from functools import cache
+from typing import Literal, Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from latentcast.errors import InputError, NotFoundError
+from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
 from latentcast.grids import LatLonGrid
-from latentcast.inputs.catalogue import Catalogue
-from latentcast.inputs.series import to_seconds, to_time
-from latentcast.regrid import regridder
-from latentcast.variables import check_values, variable
-from latentcast.variables.units import conversion
+from latentcast.inputs import schedule
+from latentcast.inputs.derived import recipes
+from latentcast.inputs.moment import Moment, Place
+from latentcast.inputs.opening import Input, Opened, open_inputs
+from latentcast.inputs.refusals import absent, listed
+from latentcast.inputs.series import Series, Slab, to_seconds, to_time
+from latentcast.regrid import Mover, Nature, SourceGrid, regridder
+from latentcast.regrid.axes import Values
+from latentcast.times import parse_time
+from latentcast.variables import check_values
+from latentcast.variables.units import scale_between
+
+Wanted = Sequence[Quantity | Field]
+
+_THREADED_POINTS = 200_000
+"""The size of grid from which decoding GRIB on several threads pays."""
+_THREADS = 8
 
 
 class Archive:
-    def __init__(self, catalogue: Catalogue, name: str) -> None:
-        self._catalogue, self._name = catalogue, name
-        self.fields = tuple(catalogue.series)
-        self.members = catalogue.members
-        self.conversions: list[str] = []
+    """Opening reads metadata alone. Values come on demand, from any thread.
+
+    Files are closed by `close`, at the end of a `with` block, or when the archive is dropped.
+    """
+
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+        self.catalogue = opened.catalogue
+        self.fields = tuple(self.catalogue.series)
+        self.members = self.catalogue.members
+        self._notes: set[str] = set()
 
     @classmethod
-    def open(cls, inputs: Sequence[Any]) -> Self:
-        import xarray as xr
+    def open(cls, inputs: Sequence[Input]) -> Self:
+        """Paths, globs, folders, fsspec URLs and xarray datasets that together make one source."""
+        return cls(open_inputs(inputs if isinstance(inputs, list | tuple) else [inputs]))  # type: ignore[list-item]
 
-        from latentcast.inputs.cf import DatasetReader
-        from latentcast.inputs.cf_chunks import ChunkCache
+    def close(self) -> None:
+        self._opened.release()
 
-        cache, series = ChunkCache(), []
-        for one in inputs:
-            if isinstance(one, xr.Dataset):
-                series += DatasetReader(one, "a dataset", cache, False).read()[0]
-                continue
-            pattern = os.fspath(one) + ("/*.nc" if Path(one).is_dir() else "")
-            if not (paths := sorted(glob.glob(pattern))):  # noqa: PTH207
-                raise NotFoundError(f"There is no file {one}.")
-            for path in paths:
-                dataset = xr.open_dataset(path, decode_times=False, cache=False)
-                series += DatasetReader(dataset, Path(path).name, cache, True).read()[0]
-        names = [Path(one).name for one in inputs if not isinstance(one, xr.Dataset)]
-        return cls(Catalogue(series), ", ".join(names) or "a dataset")
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
 
     def describe(self) -> str:
-        return self._name
+        """The inputs' short names, with no folders or credentials."""
+        return self.catalogue.name
+
+    @property
+    def conversions(self) -> list[str]:
+        """What has been converted, derived, assumed or regridded so far."""
+        return sorted(self._notes)
 
     def units(self, field: Field) -> str:
-        return variable(field.variable, self._catalogue.series[field][0].units or "1").units
+        """The units that `read` gives: ours, or the file's for a variable that the table lacks."""
+        self._stored_or_source(field)
+        return self.catalogue.variable(field).units
+
+    def quantity(self, field: Field) -> Quantity:
+        """The field with its units and, for a total or an extreme, its shortest stored window."""
+        reduction = self._stored_or_source(field).reduction
+        windows = self.catalogue.timeline(field, self._any_member).window
+        shortest = int(windows[windows > 0].min()) if (windows > 0).any() else None
+        return Quantity(
+            variable=field.variable,
+            level=field.level,
+            units=self.units(field),
+            window=timedelta(seconds=shortest) if shortest else None,
+            reduction=reduction if shortest else None,
+        )
+
+    def source_grid(self, field: Field) -> SourceGrid:
+        """Where the field is stored: any kind of grid, or separate points."""
+        return self._stored_or_source(field).grid
 
     def grid(self, field: Field) -> LatLonGrid:
-        grid = self._catalogue.series[field][0].grid
+        """The field's own grid, north to south and west to east."""
+        grid = self.source_grid(field)
         if grid.regular is None:
-            raise InputError(f"{field} is not on a regular grid: {grid}.")
+            raise InputError(
+                f"{field} in {self.describe()} is not on a regular grid, but on a {grid}."
+            )
         return grid.regular
 
-    def times(self, fields: Sequence[Field]) -> list[datetime]:
-        times = reduce(np.intersect1d, [self._catalogue.times(field, None) for field in fields])
+    def _stored_or_source(self, field: Field) -> Series:
+        for fields in ((field,), *(way.inputs for way in recipes(field))):
+            if all(each in self.catalogue.series for each in fields):
+                return self.catalogue.series[fields[0]][0]
+        raise absent(self.catalogue, field)
+
+    @property
+    def _any_member(self) -> int | None:
+        return self.members[0] if self.members else None
+
+    def availability(
+        self, field: Field, time: datetime | None = None
+    ) -> Literal["stored", "derived"] | None:
+        """Whether the field can be read at `time` or, with none, at any time."""
+        if time is not None:
+            moment = self.moment(time, None, self._any_member)
+            if moment.candidates(field):
+                return "stored"
+            return "derived" if moment.recipe(field) else None
+        if field in self.catalogue.series:
+            return "stored"
+        times = schedule.valid_times(self.catalogue, [field], self._any_member)
+        return "derived" if len(times) else None
+
+    def times(self, fields: Wanted) -> list[datetime]:
+        """The valid times at which all of `fields` are stored or derivable, with their windows."""
+        times = schedule.valid_times(self.catalogue, fields, self._any_member)
         return times.astype("M8[s]").tolist()
 
-    def default_start(self, fields: Sequence[Field]) -> datetime:
-        return self.times(fields)[-1]
+    def default_start(self, fields: Wanted) -> datetime:
+        """The latest analysis of all of `fields` or, with only forecasts, the earliest step."""
+        return to_time(schedule.default_start(self.catalogue, fields, self._any_member))
 
-    def availability(self, field: Field, time: datetime | None = None) -> Literal["stored"] | None:
-        if time is None:
-            return "stored" if field in self.fields else None
-        return "stored" if self._catalogue.records(field, None, to_seconds(time)) else None
+    def runs(self, fields: Wanted) -> dict[datetime, list[timedelta]]:
+        """Each start, in order, and the leads at which it has all of `fields`. An analysis is 0."""
+        found: dict[datetime, list[timedelta]] = {}
+        for init, lead in schedule.runs(self.catalogue, fields, self._any_member):
+            found.setdefault(to_time(init), []).append(timedelta(seconds=lead))
+        return found
 
-    def runs(self, fields: Sequence[Field]) -> dict[datetime, list[timedelta]]:
-        line = self._catalogue.timeline(fields[0], None)
-        runs: dict[datetime, list[timedelta]] = {}
-        for valid, lead in zip(line.valid.tolist(), line.lead.tolist(), strict=True):
-            runs.setdefault(to_time(valid - lead), []).append(timedelta(seconds=lead))
-        return runs
+    def moment(self, time: datetime, init_time: datetime | None, member: int | None) -> Moment:
+        """The reader of one valid time. With no member named, it reads the control."""
+        if self.members and member is None and (0 in self.members or len(self.members) == 1):
+            member = self.members[0]
+        if self.members and member not in self.members:
+            fault = "no control" if member is None else f"no member {member}"
+            raise InputError(
+                f"{self.describe()} is an ensemble with {fault}. "
+                f"Choose one of its members: {listed(self.members)}."
+            )
+        init = None if init_time is None else to_seconds(parse_time(init_time))
+        valid = to_seconds(parse_time(time))
+        return Moment(self.catalogue, valid, init, member, self._notes)
 
     def read(
         self,
-        quantities: Sequence[Quantity | Field],
+        quantities: Wanted,
         time: datetime,
         grid: LatLonGrid,
         *,
@@ -90,19 +163,99 @@ class Archive:
         member: int | None = None,
         allow_missing: bool = False,
     ) -> NDArray[np.float32]:
-        out = np.empty((len(quantities), *grid.shape), np.float32)
-        for index, quantity in enumerate(quantities):
-            field = Field(quantity.variable, quantity.level)
-            found = self._catalogue.records(field, member, to_seconds(time))
-            found = [one for one in found if not init_time or one.init == to_seconds(init_time)]
-            if len(found) != 1:
-                raise InputError(f"{self._name} has {len(found)} maps of {field} at {time}.")
-            series = found[0].series
-            entry = variable(field.variable, series.units or "1")
-            change = conversion(series.units or entry.units, entry)
-            if change is None:
-                raise InputError(f"Cannot convert {field} from {series.units}.")
-            values = series.load(found[0].place) * change.scale + change.offset
-            out[index] = regridder(series.grid, grid)[0](values, "scalar")
-            check_values(field, out[index], self._name, allow_missing)
+        """The fields at a valid time, `(fields, rows, columns)`: converted, regridded and checked.
+
+        A `Quantity` with a window gets the total or extreme over the window that ends at `time`.
+        `init_time` picks one forecast run, and `allow_missing` lets NaN through.
+        """
+
+        def place(slab: Slab, nature: Nature) -> Values:
+            move, method = regridder(slab.grid, grid)
+            if method:
+                self._notes.add(f"{method} regridding from {slab.grid}")
+            return move(slab.values, nature)
+
+        moment = self.moment(time, init_time, member)
+        return self._gather(quantities, moment, grid.shape, place, allow_missing)
+
+    def sample(
+        self,
+        quantities: Wanted,
+        time: datetime,
+        latitudes: ArrayLike,
+        longitudes: ArrayLike,
+        *,
+        init_time: datetime | None = None,
+        member: int | None = None,
+        allow_missing: bool = False,
+    ) -> NDArray[np.float32]:
+        """As `read`, interpolated bilinearly to points: `(fields, points)`."""
+        north, east = (np.asarray(each, np.float64).ravel() for each in (latitudes, longitudes))
+        if north.shape != east.shape or not north.size or not np.isfinite([north, east]).all():
+            raise InputError("Give one finite latitude and one longitude for each point.")
+
+        @cache
+        def mover(grid: SourceGrid) -> Mover:
+            outside = np.flatnonzero(~grid.covers(north, east))
+            if len(outside):
+                points = listed((f"({north[i]:g}, {east[i]:g})" for i in outside), most=3)
+                raise InputError(
+                    f"{self.describe()} ({grid}) does not cover {points}. "
+                    "Check that latitude comes first, or leave such points out."
+                )
+            return grid.at(north, east)
+
+        def place(slab: Slab, nature: Nature) -> Values:
+            return mover(slab.grid)(slab.values, nature)
+
+        moment = self.moment(time, init_time, member)
+        return self._gather(quantities, moment, north.shape, place, allow_missing)
+
+    def _gather(
+        self,
+        quantities: Wanted,
+        moment: Moment,
+        shape: tuple[int, ...],
+        place: Place,
+        allow_missing: bool,
+    ) -> NDArray[np.float32]:
+        out = np.empty((len(quantities), *shape), np.float32)
+
+        def fill(index: int) -> None:
+            wanted = quantities[index]
+            field = Field(wanted.variable, wanted.level)
+            if isinstance(wanted, Quantity):
+                out[index] = moment.read(field, wanted.window, wanted.reduction, place)
+            else:
+                out[index] = moment.read(field, None, None, place)
+            if not allow_missing and np.isnan(out[index].min()):
+                check_values(field, out[index], moment.where)
+            if isinstance(wanted, Quantity) and (scale := self._scale_to(wanted)) != 1:
+                out[index] *= scale
+
+        # The levels of a variable often share a stored chunk, so they are read together.
+        order = sorted(range(len(quantities)), key=lambda index: quantities[index].variable)
+        self._run(fill, order)
         return out
+
+    def _scale_to(self, wanted: Quantity) -> float:
+        if wanted.field not in self.catalogue.series and not recipes(wanted.field):
+            return 1.0
+        units = self.catalogue.variable(wanted.field).units
+        scale = 1.0 if units == wanted.units else scale_between(units, wanted.units)
+        if scale is None:
+            raise InputError(
+                f"{wanted.field} in {self.describe()} is in {units}, which cannot be converted to "
+                f"the {wanted.units} that are needed."
+            )
+        return scale
+
+    def _run(self, task: Callable[[int], None], order: list[int]) -> None:
+        points = self.catalogue.series[self.fields[0]][0].grid.size
+        threads = min(len(order), os.cpu_count() or 1, _THREADS)
+        if threads < 2 or not self._opened.only_grib or points < _THREADED_POINTS:
+            for index in order:
+                task(index)
+            return
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(task, order))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from latentcast.fields import Field
 from latentcast.inputs.series import Record, Seconds, Series, Timeline
-from latentcast.variables import VARIABLES
+from latentcast.variables import VARIABLES, Variable, variable
 
 
 class _Index(NamedTuple):
@@ -38,9 +38,13 @@ def _merge(timelines: tuple[Timeline, ...]) -> _Index:
 
 
 class Catalogue:
-    """A field that belongs to no member, such as a land mask, is found for every member."""
+    """A field that belongs to no member, such as a land mask, is found for every member.
 
-    def __init__(self, series: Iterable[Series]) -> None:
+    `skipped` says, by variable, why something in the files could not be read.
+    """
+
+    def __init__(self, name: str, series: Iterable[Series], skipped: dict[str, str]) -> None:
+        self.name, self.skipped = name, skipped
         self.series: dict[Field, list[Series]] = defaultdict(list)
         for one in series:
             self.series[one.field].append(one)
@@ -56,7 +60,8 @@ class Catalogue:
         """The series with no times, those with times, and the index of the latter."""
         if (field, member) not in self._found:
             stored = self.series.get(field, [])
-            if any(one.member not in (None, 0) for one in stored):
+            numbers = {one.member for one in stored} - {None}
+            if numbers and not (len(numbers) == 1 and self.is_static(field)):
                 stored = [one for one in stored if (one.member or 0) == (member or 0)]
             timelines = tuple(one.timeline for one in stored if one.timeline)
             if timelines not in self._indexes:
@@ -67,6 +72,11 @@ class Catalogue:
                 self._indexes[timelines],
             )
         return self._found[field, member]
+
+    def variable(self, field: Field) -> Variable:
+        """The table's entry or, for a stored field that it lacks, one with the file's units."""
+        stored = self.series.get(field)
+        return variable(field.variable, (stored[0].units or "1") if stored else None)
 
     def is_static(self, field: Field) -> bool:
         """Whether the field is stored, and matches any time."""

@@ -1,7 +1,7 @@
 """The series in an xarray dataset, whether it came from NetCDF, Zarr or the user."""
 
 import re
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from functools import partial
 from itertools import product
 
@@ -9,29 +9,26 @@ import numpy as np
 import xarray as xr
 
 from latentcast.errors import InputError
-from latentcast.fields import Field, Reduction
-from latentcast.inputs.cf_axes import Horizontal, horizontal, pressures, role_of
+from latentcast.inputs.cf_axes import Horizontal, horizontal, mapped, role_of
 from latentcast.inputs.cf_chunks import ChunkCache, MapReader
+from latentcast.inputs.cf_names import Position, fields_in, label, lies_along_grid, stated_reduction
 from latentcast.inputs.cf_times import Clock, clock
-from latentcast.inputs.naming import field_of, our_name
-from latentcast.inputs.series import UNSTATED, Series, Timeline
+from latentcast.inputs.naming import our_name, over_time
+from latentcast.inputs.series import UNSTATED, Series
 from latentcast.regrid.axes import Values
+from latentcast.regrid.curvilinear import Curvilinear
+from latentcast.times import parse_duration
 from latentcast.variables import VARIABLES
 
-_REDUCTIONS: dict[str, Reduction] = {
-    **dict.fromkeys(("sum", "accum"), "sum"),
-    **dict.fromkeys(("mean", "avg"), "mean"),
-    **dict.fromkeys(("minimum", "min"), "min"),
-    **dict.fromkeys(("maximum", "max"), "max"),
-}
 _TIME_ROLES = ("time", "init", "lead", "valid")
-Position = dict[Hashable, int]
 
 
 class DatasetReader:
     """`owned` says that the dataset is a file which may be closed between reads."""
 
     def __init__(self, dataset: xr.Dataset, name: str, cache: ChunkCache, owned: bool) -> None:
+        self.skipped: dict[str, str] = {}
+        """By variable, why it gave no series."""
         self._dataset, self._name, self._cache, self._owned = dataset, name, cache, owned
         self._roles = {
             key: role
@@ -42,20 +39,18 @@ class DatasetReader:
         # Variables on the same coordinates share these, which may be a million times long.
         self._planes: dict[Hashable, Horizontal] = {}
         self._clocks: dict[Hashable, Clock | None] = {}
-        self._timelines: dict[Hashable, Timeline] = {}
 
-    def read(self) -> tuple[list[Series], dict[str, str]]:
-        """The series, and why each variable that gave none was left out."""
-        series, skipped = [], {}
+    def series(self) -> Iterator[Series]:
         for key in self._dataset.data_vars:
             variable = self._dataset.variables[key]
             if key in self._roles or variable.dtype.kind not in "fiub" or not variable.size:
                 continue
             try:
-                series += list(self._series(str(key), variable))
+                yield from self._series(str(key), variable)
             except InputError as error:
-                skipped[our_name(str(key), None) or str(key)] = f"{key} in {self._name}: {error}"
-        return series, skipped
+                self.skipped[our_name(str(key), None) or str(key)] = (
+                    f"{key} in {self._name}: {error}"
+                )
 
     def _coordinates(self, variable: xr.Variable) -> dict[str, Hashable]:
         """The name of the variable's coordinate in each role."""
@@ -67,57 +62,77 @@ class DatasetReader:
         fitting.sort(key=lambda key: (key in variable.dims, key in own))
         return {self._roles[key]: key for key in fitting}
 
+    def _plane(self, variable: xr.Variable, names: dict[str, Hashable]) -> Horizontal | None:
+        mapping = variable.attrs.get("grid_mapping", variable.encoding.get("grid_mapping"))
+        if "latitude" in names and "longitude" in names:
+            key: tuple[Hashable, ...] = names["latitude"], names["longitude"]
+            build = partial(horizontal, self._dataset, *(self._dataset.variables[x] for x in key))
+        elif mapping in self._dataset.variables:
+            key = mapping, variable.dims
+            build = partial(mapped, self._dataset, mapping, variable.dims)
+        else:
+            return None
+        if key not in self._planes:
+            self._planes[key] = build()
+        return self._planes[key]
+
+    def _clock(self, names: dict[str, Hashable], window: int | str) -> Clock | None:
+        key = window, *(names.get(role) for role in _TIME_ROLES)
+        if key not in self._clocks:
+            roles = {role: self._dataset.variables[name] for role, name in names.items()}
+            self._clocks[key] = clock(self._dataset, roles, window)
+        return self._clocks[key]
+
     def _series(self, key: str, variable: xr.Variable) -> Iterator[Series]:
         names = self._coordinates(variable)
-        roles = {role: self._dataset.variables[name] for role, name in names.items()}
-        if "latitude" not in roles or "longitude" not in roles:
+        plane = self._plane(variable, names)
+        if plane is None:
             if our_name(key, None):
                 raise InputError("it has no latitudes and longitudes")
             return
-        place = (names["latitude"], names["longitude"])
-        if place not in self._planes:
-            self._planes[place] = horizontal(roles["latitude"], roles["longitude"])
-        plane = self._planes[place]
-        when = tuple(names.get(role) for role in _TIME_ROLES)
-        if when not in self._clocks:
-            self._clocks[when] = clock(self._dataset, roles)
-        times = self._clocks[when]
-
+        roles = {role: self._dataset.variables[name] for role, name in names.items()}
         units = str(variable.attrs.get("units", "")).strip() or None
-        name, surface, window = _parse_name(key, variable.attrs, units)
-        fields = _fields(name, units, surface, variable, roles)
+        found = label(key, variable.attrs, units)
+        fields = fields_in(found, units, variable, roles)
         members = _members(roles.get("member"))
-        # The old CDS spreads final and preliminary ERA5 over `expver`, each NaN where the other is.
-        versions = variable.sizes.get("expver", 1)
-        understood = {*plane.dims, *fields[0][1], *members[0][1], *(times.dims if times else ())}
+        if not fields:
+            return
+
+        entry = VARIABLES.get(fields[0][0].variable)
+        reduction = (entry and entry.reduction) or stated_reduction(variable.attrs)
+        window: int | str = found.window or (UNSTATED if reduction else 0)
+        if stated := variable.attrs.get("window"):
+            is_name = stated in self._dataset.variables
+            window = stated if is_name else int(parse_duration(stated).total_seconds())
+        times, assumption = self._clock(names, window), None
+        if times and reduction == "mean" and times.monthly:
+            # Monthly models take a month's mean as the state, under the file's own date.
+            reduction, times = None, self._clock(names, 0)
+        elif (
+            times and UNSTATED in times.timeline.window[:1] and self._is_era5(plane, times, members)
+        ):
+            times, assumption = self._clock(names, 3600), "taken to cover one hour, as in ERA5"
+
+        understood = {*plane.dims, *fields[0][1], *members[0][1], *(times.sizes if times else ())}
         for dim, size in variable.sizes.items():
             if size > 1 and dim not in understood and dim != "expver":
                 raise InputError(f"its dimension {dim} is not a time, a level or a member")
-
-        reduction = _reduction(fields[0][0], variable.attrs)
-        assumption = None
-        if window is None and not (reduction and times and times.bounds is not None):
-            window = UNSTATED if reduction else 0
-            if reduction and self._is_era5(plane, members, times):
-                window, assumption = 3600, "taken to cover one hour, as in ERA5"
-        if times and (when, window) not in self._timelines:
-            self._timelines[when, window] = times.timeline(window)
         file = self._dataset if self._owned else None
         reader = MapReader(variable, plane, self._cache, file, f"{key} in {self._name}")
-        sizes = {dim: variable.sizes[dim] for dim in times.dims} if times else {}
         for (field, level), (member, number) in product(fields, members):
             yield Series(
-                field,
+                over_time(field, reduction),
                 member,
                 units,
                 reduction,
                 plane.grid,
-                self._timelines.get((when, window)),
-                partial(_load, reader, level | number, sizes, times, versions),
-                assumption=assumption,
+                times.timeline if times else None,
+                partial(_load, reader, level | number, times, variable.sizes.get("expver", 1)),
+                isinstance(plane.grid, Curvilinear) and lies_along_grid(variable.attrs),
+                assumption,
             )
 
-    def _is_era5(self, plane: Horizontal, members: list, times: Clock | None) -> bool:
+    def _is_era5(self, plane: Horizontal, times: Clock, members: list) -> bool:
         """Whether this is hourly ERA5 from the CDS or ARCO, whose files state no windows.
 
         ERA5-Land (at 0.1°), the ensemble and the monthly means look alike, but sum differently.
@@ -125,90 +140,28 @@ class DatasetReader:
         attrs, grid = self._dataset.attrs, plane.grid.regular
         history = str(attrs.get("history", ""))
         marked = "expver" in self._dataset.variables or "valid_time_start" in attrs
-        return bool(
+        return (
             (marked or "adaptor.mars" in history)
-            and not re.search(r"mod[ae]|mnth|enda", history)
+            and not re.search(r"\b(moda|mnth|enda)\b", history)
             and len(members) == 1
-            and grid
+            and grid is not None
             and grid.latitude_step > 0.2
-            and times
-            and not times.lead.any()
-            and not (len(times.valid) > 1 and np.diff(times.valid).min() >= 28 * 86400)
+            and not times.timeline.lead.any()
+            and not times.monthly
         )
 
 
 def _load(
-    reader: MapReader,
-    position: Position,
-    sizes: Mapping[Hashable, int],
-    times: Clock | None,
-    versions: int,
-    place: int,
+    reader: MapReader, position: Position, times: Clock | None, versions: int, place: int
 ) -> Values:
-    if times and sizes:
-        indices = np.unravel_index(times.places[place], tuple(sizes.values()))
-        position = position | dict(zip(sizes, map(int, indices), strict=True))
+    if times and times.sizes:
+        indices = np.unravel_index(times.places[place], tuple(times.sizes.values()))
+        position = position | dict(zip(times.sizes, map(int, indices), strict=True))
     values = reader.read(position)
+    # The old CDS spreads final and preliminary ERA5 over `expver`, each NaN where the other is not.
     for version in range(1, versions):
         values = np.where(np.isnan(values), reader.read(position | {"expver": version}), values)
     return values
-
-
-def _parse_name(key: str, attrs: Mapping, units: str | None) -> tuple[str, str | None, int | None]:
-    """A variable's own name, and the surface and window in seconds that its metadata give."""
-    if "short_name" in attrs and isinstance(attrs.get("level"), str) and "_" in key:
-        return key.partition("_")[0], _wgrib2_surface(attrs["level"]), None
-    # WeatherBench 2 writes total_precipitation_6hr.
-    match = re.fullmatch(r"(.+)_(\d{1,4})hr?", key)
-    if match and (ours := our_name(match[1], units)) and VARIABLES[ours].reduction:
-        return ours, None, int(match[2]) * 3600
-    standard = str(attrs.get("standard_name"))
-    # A standard name does not tell one reduction to sea level from another.
-    if not our_name(key, units) and our_name(standard, units) and "mslet" not in key.lower():
-        return standard, None, None
-    return key, None, None
-
-
-def _wgrib2_surface(level: str) -> str:
-    if match := re.fullmatch(r"([\d.]+) (m above ground|mb|hybrid level)", level):
-        return {"m above ground": "{}m", "mb": "{}mb", "hybrid level": "hybrid{}"}[match[2]].format(
-            match[1]
-        )
-    if level.startswith("entire atmosphere"):
-        return "atmosphere"
-    return "meanSea" if level == "mean sea level" else re.sub(r"\W", "", level)
-
-
-def _fields(
-    name: str,
-    units: str | None,
-    surface: str | None,
-    variable: xr.Variable,
-    roles: Mapping[str, xr.Variable],
-) -> list[tuple[Field, Position]]:
-    """The variable's fields, and where along its vertical dimension each lies."""
-    if surface and (match := re.fullmatch(r"([\d.]+)mb", surface)):
-        return [(field_of(name, units, float(match[1]), None), {})]
-    ours = our_name(name, units)
-    kind = str(variable.attrs.get("GRIB_typeOfLevel", ""))
-    single = (ours and not VARIABLES[ours].on_levels) or "surface" in name.lower() or "orog" in name
-    vertical = [role for role in ("level", "hybrid", "height") if role in roles]
-    for role in sorted(vertical, key=lambda role: not roles[role].ndim):
-        axis = roles[role]
-        # A scalar level may be left over from a selection among the dataset's other variables.
-        if not axis.ndim and (single or kind == "surface" or (role == "height" and not ours)):
-            continue
-        if axis.ndim > 1:
-            raise InputError("its levels differ from place to place")
-        if role == "level":
-            found = [field_of(name, units, level, None) for level in pressures(axis)]
-        else:
-            label = "hybrid{:g}" if role == "hybrid" else "{:g}m"
-            found = [field_of(name, units, None, label.format(x)) for x in np.ravel(axis.values)]
-        return [(field, dict.fromkeys(axis.dims, index)) for index, field in enumerate(found)]
-    if kind and ours and VARIABLES[ours].on_levels and not kind.startswith("isobaric"):
-        surface = kind
-    return [(field_of(name, units, None, surface), {})]
 
 
 def _members(axis: xr.Variable | None) -> list[tuple[int | None, Position]]:
@@ -217,10 +170,3 @@ def _members(axis: xr.Variable | None) -> list[tuple[int | None, Position]]:
         return [(None, {})]
     numbers = np.ravel(axis.values) if axis.dtype.kind in "fiu" else range(axis.size)
     return [(int(number), dict.fromkeys(axis.dims, i)) for i, number in enumerate(numbers)]
-
-
-def _reduction(field: Field, attrs: Mapping) -> Reduction | None:
-    if field.variable in VARIABLES:
-        return VARIABLES[field.variable].reduction
-    method = re.search(r"time: (\w+)", str(attrs.get("cell_methods")))
-    return _REDUCTIONS.get(method[1] if method else str(attrs.get("GRIB_stepType")))

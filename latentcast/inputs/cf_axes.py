@@ -9,7 +9,9 @@ import xarray as xr
 from latentcast.errors import InputError
 from latentcast.regrid import SourceGrid
 from latentcast.regrid.axes import Values
-from latentcast.regrid.rows import rectilinear
+from latentcast.regrid.curvilinear import curvilinear, projected
+from latentcast.regrid.points import Points
+from latentcast.regrid.rows import rectilinear, reduced
 from latentcast.variables.units import scale_between
 
 # Each role's usual names, then its CF standard name.
@@ -28,6 +30,10 @@ _ROLES = {
     "valid": ("valid_time",),
 }
 _ROLE_OF = {name: role for role, names in _ROLES.items() for name in names}
+_PLANE_AXES = {
+    "x": {"x", "rlon", "west_east", "projection_x_coordinate", "grid_longitude"},
+    "y": {"y", "rlat", "south_north", "projection_y_coordinate", "grid_latitude"},
+}
 _COMPASS = {"degrees_north": "latitude", "degrees_east": "longitude"}
 
 
@@ -49,26 +55,70 @@ def role_of(name: Hashable, coordinate: xr.Variable) -> str | None:
 
 
 class Horizontal(NamedTuple):
-    """`arrange` takes an array whose last axes are `dims` to the order of `grid`."""
+    """`arrange` takes a map whose axes are `dims` to the order of `grid`."""
 
     grid: SourceGrid
     dims: tuple[Hashable, ...]
     arrange: Callable[[Values], Values]
 
 
-def horizontal(latitude: xr.Variable, longitude: xr.Variable) -> Horizontal:
-    if latitude.ndim == longitude.ndim == 1 and latitude.dims != longitude.dims:
-        grid, rows, columns = rectilinear(latitude.values, longitude.values)
-        return Horizontal(grid, latitude.dims + longitude.dims, _picker(rows, columns))
-    raise InputError("its grid is not one of latitudes and longitudes")
+def horizontal(dataset: xr.Dataset, latitude: xr.Variable, longitude: xr.Variable) -> Horizontal:
+    """The grid of a pair of coordinates: two axes, a list of points, or two maps."""
+    if latitude.dims != longitude.dims or not latitude.ndim:
+        if max(latitude.ndim, longitude.ndim) > 1:
+            raise InputError("its latitudes and longitudes have different dimensions")
+        grid, pick = rectilinear(np.ravel(latitude.values), np.ravel(longitude.values))
+        shape = latitude.size, longitude.size
+        return Horizontal(grid, latitude.dims + longitude.dims, lambda x: pick(x.reshape(shape)))
+    if latitude.ndim == 1:
+        north, east = latitude.values, longitude.values
+        if latitude.dims != ("station",) and (found := reduced(north, east)):
+            return Horizontal(found[0], latitude.dims, lambda values: values[found[1]])
+        points = Points(north.astype(np.float64), east.astype(np.float64))
+        return Horizontal(points, latitude.dims, lambda values: values)
+    # WRF repeats its coordinates at every time.
+    first = dict.fromkeys(latitude.dims[:-2], 0)
+    dims = latitude.dims[-2:]
+    dims = dims[::-1] if _axis_of(dataset, dims[0]) == "x" else dims
+    north, east = (each.isel(first).transpose(*dims).values for each in (latitude, longitude))
+    if np.all(north == north[:, :1]) and np.all(east == east[:1]):
+        grid, pick = rectilinear(north[:, 0], east[0])
+        return Horizontal(grid, dims, pick)
+    along = _rising(dataset, dims[1])
+    return Horizontal(curvilinear(north[:, along], east[:, along]), dims, lambda x: x[:, along])
 
 
-def _picker(rows: np.ndarray, columns: np.ndarray) -> Callable[[Values], Values]:
-    down, along = (
-        slice(len(order)) if np.array_equal(order, np.arange(len(order))) else order
-        for order in (rows, columns)
+def mapped(dataset: xr.Dataset, mapping: str, dims: tuple[Hashable, ...]) -> Horizontal:
+    """The grid of a variable that has a CF grid mapping and no latitudes and longitudes."""
+    import pyproj
+
+    names = {_axis_of(dataset, dim): dim for dim in dims if dim in dataset.variables}
+    if "x" not in names or "y" not in names:
+        raise InputError("it has a grid mapping, but no x and y coordinates")
+    try:
+        crs = pyproj.CRS.from_cf(dataset.variables[mapping].attrs)
+    except (pyproj.exceptions.CRSError, KeyError) as error:
+        raise InputError(f"its grid mapping cannot be read ({error})") from None
+    y, x = (dataset.variables[names[axis]] for axis in "yx")
+    scale = scale_between(str(x.attrs.get("units", "m")), "m") if crs.is_projected else 1.0
+    if scale is None:
+        raise InputError(f"its x and y are in {x.attrs['units']!r}, which is not a length")
+    along = _rising(dataset, names["x"])
+    grid = projected(crs, y.values * np.float64(scale), x.values[along] * np.float64(scale))
+    return Horizontal(grid, (names["y"], names["x"]), lambda values: values[:, along])
+
+
+def _axis_of(dataset: xr.Dataset, dim: Hashable) -> str | None:
+    attrs = dataset.variables[dim].attrs if dim in dataset.variables else {}
+    labels = {str(dim).lower(), str(attrs.get("axis")).lower(), str(attrs.get("standard_name"))}
+    return next((axis for axis, names in _PLANE_AXES.items() if labels & names), None)
+
+
+def _rising(dataset: xr.Dataset, dim: Hashable) -> slice:
+    falls = dim in dataset.variables and bool(
+        dataset.variables[dim][0] > dataset.variables[dim][-1]
     )
-    return lambda values: values[..., down, :][..., along]
+    return slice(None, None, -1 if falls else 1)
 
 
 def pressures(coordinate: xr.Variable) -> list[float]:

@@ -8,26 +8,25 @@ import numpy as np
 import xarray as xr
 
 from latentcast.errors import InputError
-from latentcast.inputs.series import Seconds, Timeline
+from latentcast.inputs.series import UNSTATED, Seconds, Timeline, to_seconds
+from latentcast.times import parse_time
 from latentcast.variables.units import scale_between
 
 _NO_TIME = np.iinfo(np.int64).min
 
 
 class Clock(NamedTuple):
-    """Map `i` of the timeline is at the flat position `places[i]` of `dims`."""
+    """Map `i` of the timeline is at the flat position `places[i]` of the dimensions in `sizes`."""
 
-    dims: tuple[Hashable, ...]
+    sizes: dict[Hashable, int]
     places: Seconds
-    valid: Seconds
-    lead: Seconds
-    bounds: Seconds | None
-    """The length of each map's time bounds."""
+    timeline: Timeline
 
-    def timeline(self, window: int | None) -> Timeline:
-        """With one `window` for every map or, for None, with the bounds as the windows."""
-        lengths = self.bounds if window is None else np.int64(window)
-        return Timeline(self.valid, self.lead, np.broadcast_to(lengths, self.valid.shape))
+    @property
+    def monthly(self) -> bool:
+        spans = self.timeline.window[self.timeline.window > 0]
+        spans = spans if len(spans) else np.abs(np.diff(self.timeline.valid))
+        return len(spans) > 0 and bool(spans.min() >= 28 * 86400)
 
 
 def _seconds(coordinate: xr.Variable, like: xr.Variable | None = None) -> xr.Variable:
@@ -39,7 +38,8 @@ def _seconds(coordinate: xr.Variable, like: xr.Variable | None = None) -> xr.Var
     elif values.dtype.kind in "fiu":
         if (scale := scale_between(units, "s") if units else None) is None:
             raise InputError(f"its times are plain numbers, with the units {units!r}")
-        return xr.Variable(coordinate.dims, np.rint(values * scale).astype(np.int64))
+        seconds = np.where(np.isfinite(values), np.rint(values * scale), _NO_TIME)
+        return xr.Variable(coordinate.dims, seconds.astype(np.int64))
     if values.dtype.kind not in "Mm":
         try:
             values = np.array([str(date) for date in values.flat], "M8[ms]").reshape(values.shape)
@@ -63,8 +63,12 @@ def _dates(numbers: np.ndarray, units: str, calendar: str) -> np.ndarray:
         raise InputError(f"its times, in {units!r}, cannot be read as dates") from None
 
 
-def clock(dataset: xr.Dataset, roles: Mapping[str, xr.Variable]) -> Clock | None:
-    """Make sense of a variable's time coordinates, or give None if it has none."""
+def clock(dataset: xr.Dataset, roles: Mapping[str, xr.Variable], window: int | str) -> Clock | None:
+    """Make sense of a variable's time coordinates, or give None if it has none.
+
+    `window` is in seconds, or names a coordinate that holds each map's window and is NaT where
+    there is no map. If it is `UNSTATED`, the time bounds give it, where there are any.
+    """
     known = {role: _seconds(roles[role]) for role in ("init", "lead", "valid") if role in roles}
     source = dict(roles)
     if "time" in roles:
@@ -86,19 +90,25 @@ def clock(dataset: xr.Dataset, roles: Mapping[str, xr.Variable]) -> Clock | None
         if "lead" in known and ((init + lead != valid) & (valid != _NO_TIME)).any():
             raise InputError("its valid times are not its starts plus its leads")
         lead = valid - init
-    sizes = {**valid.sizes, **lead.sizes}
-    present = [one != _NO_TIME for one in known.values()]
-    bounds = _bounds(dataset, source, valid)
-    if bounds is not None:
+    lengths = _seconds(dataset.variables[window]) if isinstance(window, str) else None
+    present = [one != _NO_TIME for one in (*known.values(), lengths) if one is not None]
+    if window == UNSTATED and (bounds := _bounds(dataset, source, valid)):
         # A window is named by its end, wherever in it the file puts its time.
-        valid, lead = bounds[1], lead + (bounds[1] - valid) * int(init is not None)
+        lead = lead if init is None else lead + (bounds[1] - valid)
+        valid, lengths = bounds[1], bounds[1] - bounds[0]
+    if "valid_time_start" in dataset.attrs:
+        # ARCO-ERA5's axis runs from 1900 to 2050, and these name the first and last days written.
+        stop = dataset.attrs.get("valid_time_stop_era5t", dataset.attrs.get("valid_time_stop"))
+        first, last = (to_seconds(parse_time(x)) for x in (dataset.attrs["valid_time_start"], stop))
+        present.append((valid >= first) & (valid < last + 86400))
+    sizes = {**valid.sizes, **lead.sizes}
 
     def flat(variable: xr.Variable) -> np.ndarray:
         return variable.set_dims(sizes).transpose(*sizes).values.reshape(-1)
 
     places = np.flatnonzero(np.logical_and.reduce([flat(one) for one in present]))
-    lengths = None if bounds is None else flat(bounds[1] - bounds[0])[places]
-    return Clock(tuple(sizes), places, flat(valid)[places], flat(lead)[places], lengths)
+    windows = np.broadcast_to(window, places.shape) if lengths is None else flat(lengths)[places]
+    return Clock(sizes, places, Timeline(flat(valid)[places], flat(lead)[places], windows))
 
 
 def _bounds(

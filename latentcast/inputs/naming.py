@@ -2,7 +2,7 @@
 
 import re
 
-from latentcast.fields import Field
+from latentcast.fields import Field, Reduction
 from latentcast.variables import VARIABLES, WINDS, known_name
 from latentcast.variables.units import scale_between
 
@@ -28,6 +28,11 @@ _ON_SURFACE = {
         for general, name in zip(WINDS[0], wind, strict=True)
     },
 }
+
+_OVER_TIME = {"max_t2m": "mx2t", "min_t2m": "mn2t"}
+
+STEP_TYPES: dict[str, Reduction] = {"accum": "sum", "avg": "mean", "min": "min", "max": "max"}
+"""ecCodes' names for what was done over a window."""
 
 # Surfaces that a single-level variable's name already implies.
 _IMPLIED = {"surface", "meanSea", "atmosphere", "atmosphereSingleLayer", "entireAtmosphere"}
@@ -61,13 +66,22 @@ def field_of(name: str, units: str | None, level: float | None, surface: str | N
         return Field(special)
     general = VARIABLES[ours].on_levels if ours else name.lower() in ("pres", "dpt", "wind")
     if not general:
-        height = VARIABLES[ours].grib.height if ours else None  # type: ignore[union-attr]
-        if surface in _IMPLIED or surface == f"{height}m":
+        code = VARIABLES[ours].grib if ours else None
+        if surface in _IMPLIED or (code and surface == f"{code.height}m"):
             return Field(ours or name)
         if not ours and surface in _NAMED_HEIGHTS and surface[:-1] in name:
             return Field(name)
     # Only `z` is converted from a height, so elsewhere a height keeps its name and its metres.
     return Field(f"{name if is_height(name) else ours or name}_{surface}")
+
+
+def over_time(field: Field, reduction: Reduction | None) -> Field:
+    """A mean or an extreme of an instantaneous variable is another variable, such as `avg_tcc`."""
+    entry = VARIABLES.get(field.variable)
+    if not reduction or not entry or entry.reduction or (entry.static and field.level is None):
+        return field
+    joined = f"{'avg' if reduction == 'mean' else reduction}_{field.variable}"
+    return Field(_OVER_TIME.get(joined, joined), field.level)
 
 
 def model_level(field: Field) -> tuple[str, int] | None:

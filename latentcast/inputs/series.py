@@ -54,8 +54,8 @@ class Series:
     grid: SourceGrid
     timeline: Timeline | None
     load: Callable[[int], Values]
-    grid_relative: bool = False
-    """Whether this is a part of a vector along the grid's axes, rather than east or north."""
+    grid_relative: bool | None = False
+    """Whether winds lie along a projected grid's axes, or None if the file does not say."""
     assumption: str | None = None
     """What was taken for granted about it, for the output's record."""
 

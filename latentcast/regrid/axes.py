@@ -1,12 +1,15 @@
 """Weights along one axis of a grid."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Degrees = NDArray[np.float64]
 Values = NDArray[np.float32]
+
+Nature = Literal["scalar", "vector", "category"]
+"""How a field behaves between points. A vector is a wind's east or north part."""
 
 TOLERANCE = 1e-3
 """Degrees within which two coordinates are the same. GRIB 1 stores thousandths."""
@@ -29,19 +32,19 @@ class Weights(NamedTuple):
         return cls(indices[:, used], weights[:, used].astype(np.float32))
 
     def apply(self, values: Values, axis: int = 0) -> Values:
-        shape = (-1,) + (1,) * (values.ndim - axis - 1)
         first = values.take(self.indices[:, 0], axis)
+        if self.indices.shape[1] == 1:
+            return first
         # Summing differences keeps a constant field exact, and the digits of a large one.
-        change = np.zeros_like(first) if self.indices.shape[1] > 1 else None
-        for slot in range(1, self.indices.shape[1]):
-            term = values.take(self.indices[:, slot], axis)
-            term -= first
-            term *= self.weights[:, slot].reshape(shape)
-            change += term
-        return first if change is None else first + change
+        others = values.take(self.indices[:, 1:].T, axis)
+        others -= np.expand_dims(first, axis)
+        others *= self.weights[:, 1:].T[(..., *[None] * (values.ndim - axis - 1))]
+        return first + others.sum(axis)
 
-    def nearest(self) -> "Weights":
-        """The heaviest input alone, for categories, which have no mean."""
+    def for_nature(self, nature: Nature) -> "Weights":
+        """Categories have no mean, so they take the heaviest input alone."""
+        if nature != "category":
+            return self
         indices = np.take_along_axis(self.indices, self.weights.argmax(1)[:, None], 1)
         return Weights(indices, np.ones(indices.shape, np.float32))
 

@@ -1,6 +1,7 @@
 """Grids whose points lie on circles of latitude: regular, Gaussian and reduced."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -32,12 +33,8 @@ class _Rows(SourceGrid):
     def _meridians(self, row: int) -> Degrees: ...
 
     @cached_property
-    def _wrapping(self) -> NDArray[np.bool_]:
-        return np.array([_wraps(self._meridians(row)) for row in range(len(self.rows))])
-
-    @cached_property
     def wraps(self) -> bool:
-        return bool(self._wrapping.all())
+        return all(_wraps(self._meridians(row)) for row in range(len(self.rows)))
 
     @cached_property
     def _caps(self) -> dict[float, int]:
@@ -87,7 +84,7 @@ class _Rows(SourceGrid):
             if self._caps:
                 poles = [self._ring(flat, row, nature) for row in self._caps.values()]
                 flat = np.concatenate([flat, *poles])
-            return _for(both, nature).apply(flat)
+            return both.for_nature(nature).apply(flat)
 
         return move
 
@@ -162,7 +159,7 @@ class Rectilinear(_Rows):
             if down.indices.max() >= len(values):
                 poles = [self._ring(values.ravel(), row, nature) for row in self._caps.values()]
                 values = np.vstack([values, *poles])
-            return _for(along, nature).apply(_for(down, nature).apply(values), axis=1)
+            return along.for_nature(nature).apply(down.for_nature(nature).apply(values), axis=1)
 
         return move
 
@@ -190,8 +187,10 @@ class Reduced(_Rows):
         def move(values: Values, nature: Nature) -> Values:
             lines = np.split(values, self.starts[1:-1])
             lines += [self._ring(values, row, nature) for row in self._caps.values()]
-            even = [_for(w, nature).apply(lines[i]) for w, i in zip(along, needed, strict=True)]
-            return _for(down, nature).apply(np.stack(even))
+            even = [
+                w.for_nature(nature).apply(lines[i]) for w, i in zip(along, needed, strict=True)
+            ]
+            return down.for_nature(nature).apply(np.stack(even))
 
         return move
 
@@ -212,10 +211,6 @@ class Reduced(_Rows):
 
     def __str__(self) -> str:
         return f"reduced grid of {len(self.rows)} rows and {self.shape[0]} {_extent(self)}"
-
-
-def _for(weights: Weights, nature: Nature) -> Weights:
-    return weights.nearest() if nature == "category" else weights
 
 
 def _extent(grid: _Rows) -> str:
@@ -241,8 +236,8 @@ def _even_step(axis: Degrees) -> float | None:
 
 def rectilinear(
     latitudes: Degrees, longitudes: Degrees
-) -> tuple[Rectilinear, NDArray[np.intp], NDArray[np.intp]]:
-    """The grid of a file's axes, and the file's rows and columns in that grid's order.
+) -> tuple[Rectilinear, Callable[[Values], Values]]:
+    """The grid of a file's axes, and how to put the file's rows and columns in its order.
 
     A global grid starts at Greenwich. A last column that repeats the first is dropped.
     """
@@ -264,7 +259,30 @@ def rectilinear(
         steps = np.diff(axis)
         if len(steps) > 1 and np.any(np.abs(np.log(steps[1:] / steps[:-1])) > np.log(3.5)):
             raise InputError("its latitudes or longitudes have a gap")
-    return Rectilinear(latitudes[rows].clip(-90, 90), turned.round(6) + 0.0), rows, columns
+    down, along = _as_slice(rows), _as_slice(columns)
+    grid = Rectilinear(latitudes[rows].clip(-90, 90), turned.round(6) + 0.0)
+    return grid, lambda values: values[down][:, along]
+
+
+def _as_slice(order: NDArray[np.intp]) -> slice | NDArray[np.intp]:
+    """A slice takes a view, where a list of indices would copy."""
+    if np.array_equal(order, np.arange(len(order))):
+        return slice(len(order))
+    return order
+
+
+def reduced(latitudes: Degrees, longitudes: Degrees) -> tuple[Reduced, NDArray[np.intp]] | None:
+    """The grid of a list of points, and the points in its order, if they lie in even rows."""
+    latitudes, longitudes = _decimal(latitudes), _decimal(longitudes)
+    # The rows of an area across Greenwich are even only when counted from the date line.
+    for west in (0.0, -180.0):
+        turned = east_of(west, longitudes)
+        order = np.lexsort((turned, -latitudes))
+        grid = Reduced(latitudes[order], turned[order])
+        lines = np.split(grid.longitudes, grid.starts[1:-1])
+        if len(lines) > 1 and all(len(line) > 1 and _even_step(line) for line in lines):
+            return grid, order
+    return None
 
 
 def _decimal(axis: NDArray[np.floating]) -> Degrees:

@@ -1,19 +1,16 @@
 """What every kind of source grid can do."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latentcast.grids import LatLonGrid
-from latentcast.regrid.axes import Degrees, Values
-
-Nature = Literal["scalar", "vector", "category"]
-"""How a field behaves between points. A vector is a wind's east or north part."""
+from latentcast.regrid.axes import Degrees, Nature, Values
 
 Mover = Callable[[Values, Nature], Values]
 """Takes a field on the source grid to other points."""
@@ -28,6 +25,10 @@ class SourceGrid(ABC):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.latitudes.shape
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def regular(self) -> LatLonGrid | None:

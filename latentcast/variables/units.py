@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-from latentcast.variables.table import GRAVITY, Variable
+from latentcast.variables.table import GRAVITY, VARIABLES, Variable
 
 
 class Conversion(NamedTuple):
@@ -98,7 +98,9 @@ def conversion(units: str, to: Variable) -> Conversion | None:
     """From a file's `units` to the variable's, or None if there is no way."""
     if units == to.units:
         return Conversion()
-    if to.units == "K" and (match := _TEMPERATURE.fullmatch(units.strip().lower())):
+    # A variable that the table lacks may be an anomaly, which takes no offset.
+    match = _TEMPERATURE.fullmatch(units.strip().lower())
+    if match and to.units == "K" and to.name in VARIABLES:
         return Conversion(1.0, 273.15) if match[1][0] == "c" else Conversion(5 / 9, 459.67 * 5 / 9)
     for target, factor in ((to.units, 1.0), _EQUIVALENTS.get(to.name, (to.units, 1.0))):
         if (scale := scale_between(units, target)) is not None:

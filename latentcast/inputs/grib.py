@@ -1,0 +1,121 @@
+"""The series in GRIB files. Opening reads headers alone, and no handle outlives a call."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from typing import IO, Any
+
+import eccodes
+import numpy as np
+
+from latentcast.errors import DamagedError, InputError
+from latentcast.inputs.files import File
+from latentcast.inputs.grib_grids import GribGrid, grib_grid
+from latentcast.inputs.grib_messages import Message, Span, assemble, scan
+from latentcast.inputs.grib_names import Product, product
+from latentcast.inputs.series import Series, Timeline, to_seconds
+from latentcast.regrid.axes import Values
+
+_COLUMNS = 6
+"""What is kept of a message: valid time, lead, window, file, offset and length."""
+
+
+@contextmanager
+def _handle(message: bytes, name: str, partial: bool = False) -> Iterator[Any]:
+    handle = None
+    try:
+        handle = eccodes.codes_new_from_message(message, partial=partial)
+        yield handle
+    except eccodes.CodesInternalError as error:
+        raise DamagedError(f"{name} is damaged ({error}). Fetch it again.") from None
+    finally:
+        if handle is not None:
+            eccodes.codes_release(handle)
+
+
+class GribReader:
+    """Gathers the messages of any number of files into one series for each field and member."""
+
+    def __init__(self) -> None:
+        self.skipped: dict[str, str] = {}
+        self._files: list[File] = []
+        self._rows: dict[tuple[Any, ...], array[int]] = defaultdict(lambda: array("q"))
+        self._split: dict[tuple[int, int], tuple[Span, ...]] = {}
+        # Headers repeat from one start to the next, so ecCodes sees each kind once.
+        self._products: dict[Hashable, Product] = {}
+        self._grids: dict[bytes, GribGrid | str] = {}
+
+    def add(self, file: File) -> None:
+        self._files.append(file)
+        with file.open() as stream:
+            for message in scan(stream, file.size, file.name):
+                self._add(message, stream, file.name)
+
+    def _add(self, message: Message, stream: IO[bytes], name: str) -> None:
+        try:
+            init, key = _start_and_key(message)
+        except (ValueError, IndexError):
+            raise DamagedError(f"{name} is damaged: a message has no valid date.") from None
+        if key not in self._products:
+            with _handle(message.header(), name, partial=message.edition == 1) as handle:
+                self._products[key] = product(handle)
+        found = self._products[key]
+        definition = message.sections.get(message.edition + 1, b"")
+        if definition not in self._grids:
+            with _handle(assemble(stream, message.spans), name) as handle:
+                try:
+                    self._grids[definition] = grib_grid(handle)
+                except InputError as error:
+                    self._grids[definition] = str(error)
+        grid = self._grids[definition]
+        if isinstance(grid, str):
+            self.skipped[found.field.variable] = f"{found.field.variable} in {name}: {grid}"
+            return
+        number, (offset, length) = len(self._files) - 1, message.spans[-1]
+        if len(message.spans) > 1:
+            self._split[number, offset] = message.spans
+        self._rows[*found[:4], definition].extend(
+            (init + found.lead, found.lead, found.window, number, offset, length)
+        )
+
+    def series(self) -> Iterator[Series]:
+        self._products.clear()
+        timelines: dict[bytes, Timeline] = {}
+        for (field, units, reduction, member, definition), numbers in self._rows.items():
+            rows, grid = (
+                np.frombuffer(numbers, np.int64).reshape(-1, _COLUMNS),
+                self._grids[definition],
+            )
+            assert isinstance(grid, GribGrid)
+            timeline = timelines.setdefault(rows[:, :3].tobytes(), Timeline(*rows[:, :3].T))
+            load = partial(self._load, grid, rows[:, 3:])
+            yield Series(
+                field, member, units, reduction, grid.grid, timeline, load, grid.grid_relative
+            )
+
+    def _load(self, grid: GribGrid, rows: np.ndarray, place: int) -> Values:
+        number, offset, length = rows[place].tolist()
+        file = self._files[number]
+        with file.open() as stream:
+            message = assemble(stream, self._split.get((number, offset), ((offset, length),)))
+        if not (message.startswith(b"GRIB") and message.endswith(b"7777")):
+            raise DamagedError(f"{file.name} has changed since it was opened. Open it again.")
+        with _handle(message, file.name) as handle:
+            eccodes.codes_set(handle, "missingValue", np.nan)
+            values = eccodes.codes_get_values(handle)
+            if len(values) != eccodes.codes_get(handle, "numberOfDataPoints"):
+                raise DamagedError(f"{file.name} is damaged: a field does not fill its grid.")
+        return grid.arrange(values.astype(np.float32))
+
+
+def _start_and_key(message: Message) -> tuple[int, Hashable]:
+    """The message's reference time, and the rest of what decides its product."""
+    one = message.sections[1]
+    if message.edition == 1:
+        start = datetime((one[24] - 1) * 100 + one[12], *one[13:17])  # type: ignore[misc]
+        return to_seconds(start), one[:12] + one[17:24] + one[28:]
+    start = datetime(int.from_bytes(one[12:14]), *one[14:19])  # type: ignore[misc]
+    return to_seconds(start), (message.sections[0][6], one[5:12], message.sections[4])

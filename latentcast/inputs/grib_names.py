@@ -1,0 +1,130 @@
+"""Which field a GRIB message holds, and for what lead, window and member."""
+
+from typing import Any, NamedTuple
+
+import eccodes
+
+from latentcast.errors import InputError
+from latentcast.fields import Field, Reduction
+from latentcast.inputs.naming import STEP_TYPES, field_of, over_time
+from latentcast.inputs.series import UNSTATED
+from latentcast.variables import VARIABLES, Variable
+
+_PRESSURE, _GROUND, _HEIGHT = 100, 1, 103
+_GRIB_UNITS = {"tp": "kg m-2", "tcc": "%"}
+_STATISTICS: dict[int, Reduction] = {0: "mean", 1: "sum", 2: "max", 3: "min"}
+
+# Product templates that hold a plain value, and not a probability, a percentile or a spread.
+_PLAIN_TEMPLATES = (0, 1, 8, 11)
+# ECMWF's data types that are statistics of an ensemble, though GRIB 1 names them as the variable.
+_ENSEMBLE_STATISTICS = ("em", "es", "ep", "efi", "sot")
+# GRIB 1 gives these as instants, and ECMWF's names give their windows in hours.
+_WINDOW_IN_NAME = {"mx2t3": 3, "mn2t3": 3, "10fg3": 3, "mx2t6": 6, "mn2t6": 6, "10fg6": 6}
+
+
+def _by_code() -> dict[tuple[Any, ...], Variable]:
+    found = {}
+    for entry in VARIABLES.values():
+        if code := entry.grib:
+            surface = _PRESSURE if entry.on_levels else code.surface
+            found[*code[:3], surface, code.height, entry.reduction] = entry
+    return found
+
+
+_BY_CODE = _by_code()
+
+
+class Product(NamedTuple):
+    """`lead` and `window` are in seconds."""
+
+    field: Field
+    units: str | None
+    reduction: Reduction | None
+    member: int | None
+    lead: int
+    window: int
+
+
+def product(handle: Any) -> Product:
+    def get(key: str, kind: type | None = None) -> Any:
+        defined = eccodes.codes_is_defined(handle, key)
+        return eccodes.codes_get(handle, key, kind) if defined else None
+
+    eccodes.codes_set(handle, "stepUnits", "s")
+    start, end = get("startStep", int), get("endStep", int)
+    if get("edition") == 2:
+        template = get("productDefinitionTemplateNumber")
+        reduction = _STATISTICS.get(get("typeOfStatisticalProcessing", int))
+        field, units = _grib2_field(get, reduction)
+        suffix = "" if template in _PLAIN_TEMPLATES else f"_template{template}"
+        member = get("perturbationNumber")
+    else:
+        # Whatever ecCodes calls ECMWF's running totals, their time range is that of an instant.
+        reduction = STEP_TYPES.get(get("stepType")) if start != end else None
+        field, units = _named_field(get, get("level", float))
+        kind = get("dataType")
+        suffix = f"_{kind}" if kind in _ENSEMBLE_STATISTICS else ""
+        in_ensemble = kind in ("cf", "pf") or get("totalNumber", int) or get("number", int)
+        member = get("number", int) if in_ensemble else None
+    if start > end:
+        raise InputError("its time range ends before it starts")
+    field, window = over_time(field, reduction), end - start
+    if entry := VARIABLES.get(field.variable):
+        if window and not reduction and not entry.reduction:
+            suffix += "_over_time"
+        reduction = entry.reduction
+        if reduction and not window and end:
+            hours = _WINDOW_IN_NAME.get(get("shortName"))
+            running = reduction == "sum" and get("edition") == 1 and get("centre") == "ecmf"
+            window = 3600 * hours if hours else end if running else UNSTATED
+    field = Field(field.variable + suffix, field.level)
+    return Product(field, units, reduction, member, end, window if reduction else 0)
+
+
+def _grib2_field(get: Any, reduction: Reduction | None) -> tuple[Field, str | None]:
+    """The table's own codes come first: ecCodes' names change between versions and centres."""
+    surface, level = get("typeOfFirstFixedSurface", int), None
+    if get("scaledValueOfFirstFixedSurface") != eccodes.CODES_MISSING_LONG:
+        scale = get("scaleFactorOfFirstFixedSurface")
+        level = get("scaledValueOfFirstFixedSurface") / 10.0 ** (scale if abs(scale) < 30 else 0)
+    code = get("discipline"), get("parameterCategory"), get("parameterNumber")
+    entry = _BY_CODE.get((*code, surface, level if surface == _HEIGHT else None, reduction))
+    top = get("typeOfSecondFixedSurface", int)
+    if entry and entry.grib and top == (entry.grib.top or 255):
+        hectopascals = level / 100 if level and surface == _PRESSURE else None
+        return field_of(entry.name, None, hectopascals, None), _GRIB_UNITS.get(
+            entry.name, entry.units
+        )
+    return _named_field(get, level and level / 100 if surface == _PRESSURE else level)
+
+
+def _named_field(get: Any, level: float | None) -> tuple[Field, str | None]:
+    name, units, surface = get("cfVarName"), get("units"), get("typeOfLevel")
+    if name in ("unknown", "~"):
+        keys = ("discipline", "parameterCategory", "parameterNumber")
+        keys = keys if get("edition") == 2 else ("centre", "table2Version", "indicatorOfParameter")
+        name, units = "param_" + "_".join(str(get(key, int)) for key in keys), None
+    elif get("shortName") in _WINDOW_IN_NAME:
+        name = get("shortName")
+    if surface in ("isobaricInhPa", "isobaricInPa") and level:
+        in_pascals = surface == "isobaricInPa" and get("edition") == 1
+        return field_of(name, units, level / 100 if in_pascals else level, None), units
+    if surface == "unknown":
+        surface = f"surface{get('levelType', int)}"
+    if surface == "heightAboveGround":
+        surface = f"{level or 0:g}m"
+    elif surface.endswith("Layer") and (bottom := _second_level(get)) is not None:
+        surface += f"{level or 0:g}to{bottom:g}" if level or bottom else ""
+    elif level:
+        surface += f"{level:g}"
+    return field_of(name, units, None, surface), units
+
+
+def _second_level(get: Any) -> float | None:
+    if get("edition") == 1:
+        return get("bottomLevel", float)
+    value = get("scaledValueOfSecondFixedSurface")
+    if value == eccodes.CODES_MISSING_LONG:
+        return None
+    scale = get("scaleFactorOfSecondFixedSurface")
+    return value / 10.0 ** (scale if abs(scale) < 30 else 0)
