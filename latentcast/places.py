@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import pydantic
 
 from latentcast.errors import InputError, LimitError
@@ -170,7 +171,9 @@ def parse_points(value: Any) -> Stations:
         return value
     if isinstance(value, Path) or (isinstance(value, str) and _names_a_file(value)):
         return read_stations(Path(value).expanduser())
-    if isinstance(value, Mapping):
+    if hasattr(value, "keys"):  # A mapping, or a data frame.
+        if columns := _columns(value):
+            return _stations(_point(place, str(name)) for name, *place in columns)
         return _stations(_point(point, str(name)) for name, point in value.items())
     if isinstance(value, str):
         return _stations(_point(text) for text in _typed_points(value))
@@ -190,28 +193,52 @@ def parse_points(value: Any) -> Stations:
 
 
 def _names_a_file(text: str) -> bool:
-    if len(text) > 255 and "/" not in text:
-        return False
     has_suffix = re.search(r"\.[A-Za-z]{3,4}$", text)
-    return bool(has_suffix) or (len(text) < 256 and Path(text).expanduser().is_file())
+    return bool(has_suffix) or (len(text) < 256 and Path(text).is_file())
+
+
+def _columns(value: Any) -> list[tuple[Any, Any, Any]]:
+    """Names, latitudes and longitudes, if the keys are headings as in a stations file."""
+    given = {str(key).casefold(): np.ravel(column).tolist() for key, column in value.items()}
+    found = {
+        name: next((given[alias] for alias in aliases if alias in given), None)
+        for name, aliases in STATION_COLUMNS.items()
+    }
+    latitudes, longitudes = found["latitude"], found["longitude"]
+    if latitudes is None or longitudes is None:
+        return []
+    names = found["station"] or found["id"] or [""] * len(latitudes)
+    if not len(names) == len(latitudes) == len(longitudes):
+        raise InputError("The points' names, latitudes and longitudes differ in number.")
+    return list(zip(names, latitudes, longitudes, strict=True))
 
 
 def _typed_points(text: str) -> list[str]:
-    if re.fullmatch(r"\s*([^\s,;]+,[^\s,;]+\s+)+[^\s,;]+,[^\s,;]+\s*", text):
-        return text.split()
+    if re.fullmatch(r"\s*-?\d+,\d+\s+-?\d+,\d+\s*", text):
+        raise InputError(
+            f"{text!r} could be one point with decimal commas, or two points. {_POINT_FORMS}"
+        )
+    words = text.split()
+    if ";" not in text and all(re.fullmatch(r"[^,]+,[^,]+", word) for word in words):
+        return words
     return [part for part in re.split(r"[;\n]", text) if part.strip()]
 
 
 def _point(value: Any, name: str = "") -> tuple[str, float, float]:
     try:
-        parts = value
-        if isinstance(value, str):
-            label, _, place = value.rpartition("=" if "=" in value else ":")
+        given = value
+        if isinstance(value, Mapping) and len(columns := _columns(value)) == 1:
+            name, given = name or str(columns[0][0]), columns[0][1:]
+        elif isinstance(value, str):
+            # A colon after digits parts degrees from minutes.
+            named_by_colon = "=" not in value and re.match(r"\s*[^\W\d]{2}", value)
+            label, _, place = value.rpartition(":" if named_by_colon else "=")
             name, place = name or label.strip(), place.strip(" \t[]()")
-            parts = re.split(
+            given = re.split(
                 r"[,/]" if re.search("[,/]", place) else r"(?<=[\dNSEW°])\s+(?![NSEW])", place
             )
-        if not isinstance(parts, Iterable) or len(parts := list(parts)) not in (2, 3):
+        parts = list(given) if isinstance(given, Iterable) else []
+        if len(parts) not in (2, 3):
             raise ValueError("it is not a latitude and a longitude")
         if len(parts) == 3:
             if name or not re.search(r"[^\W\d]", str(parts[0])):
@@ -227,35 +254,46 @@ def _point(value: Any, name: str = "") -> tuple[str, float, float]:
 def read_stations(path: Path) -> Stations:
     """Read a table with latitude and longitude columns and, if it has them, names or ids."""
     table = read_table(path, STATION_COLUMNS, required=("latitude", "longitude"))
-    points, ids = [], []
-    for line, row in table.rows:
-        try:
-            place = (
-                parse_angle(row["latitude"], "latitude"),
-                parse_angle(row["longitude"], "longitude"),
+    for axis, backwards in (("latitude", "s|south"), ("longitude", "w|west")):
+        if re.search(
+            rf"[(\[][^a-z]*(deg[a-z]*[ _]?)?({backwards})[)\]]", table.headings[axis].lower()
+        ):
+            raise InputError(
+                f"{path} has the column {table.headings[axis]!r}, whose sign is in doubt. "
+                "Give degrees north and east, with a minus sign for south and west."
             )
+    names, ids = [], []
+    places: list[tuple[float, float]] = []
+    for line, row in table.rows:
+        if not places and re.match(r"\W*(deg|°)", row["latitude"].lower()):
+            continue  # A row of units under the header.
+        try:
+            latitude = parse_angle(row["latitude"], "latitude")
+            places.append((latitude, parse_angle(row["longitude"], "longitude")))
         except ValueError as error:
             raise InputError(f"{path}, line {line}: {error}. Correct or remove the row.") from None
-        points.append((row.get("station") or row.get("id", ""), *place))
         ids.append(row.get("id", ""))
-        if len(points) > MAX_POINTS:
-            break
-    if len({name for name, _, _ in points}) < len(set(ids)):
+        names.append(row.get("station") or ids[-1])
+        if len(places) > MAX_POINTS:
+            raise LimitError(f"{path} lists more than {MAX_POINTS:,} points. Ask for an area.")
+    if len(set(names)) < len(set(ids)):
         # Towns share names, and then only the ids tell the stations apart.
-        points = [(key or name, *place) for key, (name, *place) in zip(ids, points, strict=True)]  # type: ignore[misc]
-    return _stations(points, f"{path} lists")
+        names = [key or name for key, name in zip(ids, names, strict=True)]
+    return _stations(
+        ((name, *place) for name, place in zip(names, places, strict=True)), f"{path} lists"
+    )
 
 
 def _stations(points: Iterable[tuple[str, float, float]], where: str = "There are") -> Stations:
     places: dict[str, tuple[float, float]] = {}
     for name, latitude, longitude in points:
-        name = " ".join(name.split()) or format_point(latitude, longitude)
+        name = " ".join(re.sub(r"[\x00-\x1f]", " ", name).split()) or format_point(
+            latitude, longitude
+        )
         if places.setdefault(name, (latitude, longitude)) != (latitude, longitude):
             raise InputError(f"{where} two different points named {name!r}. Rename one.")
     if not places:
         raise InputError(f"{where} no points. {_POINT_FORMS}")
-    if len(places) > MAX_POINTS:
-        raise LimitError(f"{where} more than {MAX_POINTS:,} points. Ask for an area instead.")
     latitudes, longitudes = zip(*places.values(), strict=True)
     return Stations(names=tuple(places), latitudes=latitudes, longitudes=longitudes)
 

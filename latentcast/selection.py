@@ -17,7 +17,7 @@ from latentcast.places import MAX_NAME_LENGTH, MAX_POINTS, Area, parse_area, par
 from latentcast.sampling import Crop, Interpolation
 from latentcast.schema import Schema
 from latentcast.tables import decimal
-from latentcast.variables import WINDS, canonical_name
+from latentcast.variables import WINDS, canonical_name, known_name
 
 MAX_VARIABLES = 1000
 MAX_LEVELS = 1000
@@ -68,7 +68,7 @@ class Selection(Schema):
         """Read what users type or pass. Only this opens a stations file."""
         return cls.checked(
             {
-                "variables": None if variables is None else _words(variables),
+                "variables": None if variables is None else _names(variables),
                 "levels": None if levels is None else _levels(levels),
                 "area": None if area is None else parse_area(area),
                 "points": None if points is None else parse_points(points),
@@ -146,7 +146,7 @@ class BoundSelection:
 
     def apply(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """`(member, needed, rows, columns)` to `(member, quantity, *domain.shape)`."""
-        values = np.asarray(self.sampler(values) if self.sampler else values, np.float32)
+        values = self._sampled(np.asarray(values, np.float32))
         if self.quantities == self.needed:
             return values
         result = np.empty((len(values), len(self.quantities), *self.domain.shape), np.float32)
@@ -159,6 +159,17 @@ class BoundSelection:
             else:
                 result[:, index] = wind_direction(*parts)
         return result
+
+    def _sampled(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
+        sampled = self.sampler(values) if self.sampler else values
+        if isinstance(self.sampler, Interpolation):
+            for index, quantity in enumerate(self.needed):
+                # A decoder's own directions: halfway from 350° to 10° is north, not south.
+                if quantity.variable in WIND_DIRECTIONS:
+                    angle = np.radians(values[:, index])
+                    u, v = self.sampler(-np.sin(angle)), self.sampler(-np.cos(angle))
+                    sampled[:, index] = wind_direction(u, v)
+        return sampled
 
 
 def wind_direction(u: NDArray[np.float32], v: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -208,14 +219,20 @@ def _menu(fields: Iterable[Field]) -> str:
     return ", ".join(f"{name} ({' '.join(on)} hPa)" if on else name for name, on in levels.items())
 
 
-def _words(value: Any) -> list[str]:
+def _items(value: Any) -> list[str]:
     items = value if isinstance(value, Iterable) and not isinstance(value, str | Field) else [value]
-    return [word for item in items for word in re.findall(r"[^\s,;/\[\]'\"]+", str(item))]
+    return [part.strip() for item in items for part in re.findall(r"[^,;/\[\]'\"]+", str(item))]
+
+
+def _names(value: Any) -> list[str]:
+    """Spaces part names too, except within one such as `2m temperature`."""
+    items = (re.sub(r"(?i)(?<=\d)\s*hpa\b", "", item) for item in _items(value))
+    return [name for item in items for name in ([item] if known_name(item) else item.split())]
 
 
 def _levels(value: Any) -> list[float]:
     levels = []
-    for word in _words(value):
+    for word in " ".join(_items(value)).split():
         number = re.sub(r"(hpa|mbar|mb)$", "", word.lower())
         try:
             levels += [decimal(number)] if number else []

@@ -4,9 +4,9 @@ import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from latentcast.errors import InputError, LimitError, NotFoundError
@@ -35,18 +35,19 @@ def read_table(
     title rows, empty rows, `#` comments, letter case and units in brackets make no difference.
     """
     text = _text(path)
-    for skipped, line in enumerate(islice(io.StringIO(text), _HEADER_WITHIN)):
-        for separator in _SEPARATORS:
-            headings = next(_records(io.StringIO(line.lstrip("#")), separator, path, 0), (0, []))[1]
-            columns = _columns(headings, aliases)
-            if set(required) <= set(columns):
-                _refuse_repeats(headings, aliases, path)
-                body = islice(io.StringIO(text), skipped + 1, None)
-                records = _records(body, separator, path, skipped + 1)
-                return Table(
-                    {name: head for name, head in zip(columns, headings, strict=True) if name},
-                    _rows(records, columns, headings, separator, path),
-                )
+    lines = list(enumerate(islice(io.StringIO(text), _HEADER_WITHIN)))
+    # Spaces come last, or a title that mentions the columns would pass for the header.
+    for separator, (skipped, line) in product(_SEPARATORS, lines):
+        headings = next(_records([line.lstrip("#")], separator, path, skipped))[1]
+        columns = _columns(headings, aliases)
+        if set(required) <= set(columns):
+            _refuse_repeats(headings, aliases, path)
+            body = islice(io.StringIO(text), skipped + 1, None)
+            records = _records(body, separator, path, skipped + 1)
+            return Table(
+                {name: head for name, head in zip(columns, headings, strict=True) if name},
+                _rows(records, columns, headings, separator, path),
+            )
     raise InputError(
         f"{path} has no header line that names the columns {' and '.join(required)}. "
         "Add one above the rows."
@@ -76,7 +77,7 @@ def _text(path: Path) -> str:
 
 
 def _records(
-    lines: Iterator[str], separator: str, path: Path, skipped: int
+    lines: Iterable[str], separator: str, path: Path, skipped: int
 ) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
@@ -117,14 +118,20 @@ def _rows(
     path: Path,
 ) -> Iterator[tuple[int, dict[str, str]]]:
     width = max(index for index, heading in enumerate(headings) if heading) + 1
+    total = None
     for line, cells in records:
-        is_comment = bool(cells) and cells[0].startswith("#") and len(cells) < width
-        if not any(cells) or is_comment or cells == headings:
+        # `#1` may well be a station.
+        if not any(cells) or re.match(r"#(?!\s*\d|N/A)", cells[0]) or cells == headings:
             continue
         if any(cells[len(columns) :]):
             raise InputError(
                 f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
                 f"Put quotes around any cell that holds {separator!r}."
             )
+        total = (
+            line if cells[0].casefold().rstrip(":s") in ("total", "grand total", "sum") else None
+        )
         cells += [""] * (len(columns) - len(cells))
         yield line, dict(zip(columns, cells, strict=False))
+    if total:
+        raise InputError(f"{path}, line {total} looks like a row of totals. Remove it.")

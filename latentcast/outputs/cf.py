@@ -17,7 +17,7 @@ from latentcast.frames import Frame, Layout, Stations
 from latentcast.times import format_duration, format_time
 from latentcast.variables import VARIABLES, variable
 
-_CELL_METHODS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
+CELL_METHODS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
 
 
 @dataclass(frozen=True)
@@ -61,34 +61,32 @@ class Structure:
         off_the_hour = any((time.values.astype(np.int64) % 3600).any() for time in times.values())
         self.time_unit = "seconds" if off_the_hour else "hours"
         self.coordinates = times | dict(self._axes())
-        self.sizes = {
-            dim: size
-            for coordinate in self.coordinates.values()
-            for dim, size in zip(coordinate.dims, coordinate.values.shape, strict=True)
-        }
+        self._sizes = sizes_of(self.coordinates)
         by_name: dict[str, dict[int, Quantity]] = {}
         for index, quantity in enumerate(layout.quantities):
             by_name.setdefault(quantity.variable, {})[index] = quantity
         self.variables = [self._variable(name, found) for name, found in by_name.items()]
 
     def encoded_coordinates(self) -> Iterator[tuple[str, Coordinate]]:
-        """The coordinates as files store them, with times as whole numbers of one unit."""
-        unit, size = self.time_unit, 3600 if self.time_unit == "hours" else 1
+        """The coordinates as files store them."""
         for name, coordinate in self.coordinates.items():
-            if coordinate.values.dtype.kind not in "mM":
-                yield name, coordinate
-                continue
-            if coordinate.values.dtype.kind == "m":
+            dims, values, attrs = coordinate.dims, coordinate.values, dict(coordinate.attrs)
+            if values.dtype.kind == "U":
+                # CF's coordinate variables are numbers, and its labels are arrays of characters.
+                values = np.char.encode(values, "utf-8")[:, None].view("S1")
+                dims, attrs["_Encoding"] = (*dims, "name_length"), "utf-8"
+            elif values.dtype.kind == "m":
                 # Without `dtype`, xarray leaves leads as plain integers.
-                attrs = {"units": unit, "dtype": "timedelta64[ns]"}
-            else:
-                attrs = {
-                    "units": f"{unit} since 1970-01-01 00:00:00",
+                attrs |= {"units": self.time_unit, "dtype": "timedelta64[ns]"}
+            elif values.dtype.kind == "M":
+                attrs |= {
+                    "units": f"{self.time_unit} since 1970-01-01 00:00:00",
                     "calendar": "proleptic_gregorian",
                     "units_metadata": "leap_seconds: none",
                 }
-            values = coordinate.values.astype(np.int64) // size
-            yield name, Coordinate(coordinate.dims, values, coordinate.attrs | attrs)
+            if values.dtype.kind in "mM":
+                values = values.astype(np.int64) // (3600 if self.time_unit == "hours" else 1)
+            yield name, Coordinate(dims, values, attrs)
 
     def file_attributes(self, attributes: Mapping[str, str]) -> dict[str, str]:
         """Unless the file lists its bounds as coordinates, xarray takes them for variables."""
@@ -147,13 +145,13 @@ class Structure:
         dims = (
             "init_time",
             "lead_time",
-            *(("member",) if "member" in self.sizes else ()),
+            *(("member",) if "member" in self._sizes else ()),
             *(("level",) if upper_air else ()),
             *(("station",) if self._on_stations else ("latitude", "longitude")),
         )
         attrs = _describe(first)
         if first.window and first.reduction:
-            attrs["cell_methods"] = f"lead_time: {_CELL_METHODS[first.reduction]}"
+            attrs["cell_methods"] = f"lead_time: {CELL_METHODS[first.reduction]}"
             attrs["window"] = format_duration(first.window)
         elif self._windows:
             attrs["cell_methods"] = "lead_time: point"
@@ -166,8 +164,16 @@ class Structure:
         slots = tuple(map(by_level.get, self._levels)) if upper_air else tuple(found)
         if None in slots:
             attrs["levels"] = " ".join(f"{level:g}" for level in self._levels if level in by_level)
-        shape = tuple(self.sizes[dim] for dim in dims)
+        shape = tuple(self._sizes[dim] for dim in dims)
         return DataVariable(name, dims, shape, attrs, coordinates, slots)
+
+
+def sizes_of(coordinates: Mapping[str, Coordinate]) -> dict[str, int]:
+    return {
+        dim: size
+        for coordinate in coordinates.values()
+        for dim, size in zip(coordinate.dims, coordinate.values.shape, strict=True)
+    }
 
 
 def _axis(

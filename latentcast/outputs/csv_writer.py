@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class CsvWriter(StreamWriter):
     def write(self, start: int, lead: int, values: NDArray[np.float32]) -> None:
         time, step = self._layout.init_times[start], self._layout.leads[lead]
         times = (f"{time.isoformat()}Z", f"{step / HOUR:g}", f"{(time + step).isoformat()}Z")
-        members = [(number,) for number in self._layout.members or ()] or [()]
+        members = [[number] for number in self._layout.members or ()] or [[]]
         for member, fields in zip(members, values, strict=True):
             # The shortest text that reads back as the same float32.
             cells = np.where(np.isnan(fields), "", fields.astype(str)).T.tolist()
@@ -64,4 +65,5 @@ def _heading(quantity: Quantity) -> str:
 
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    # In much of Europe a spreadsheet starts a new cell at a semicolon.
+    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[-+=@])", r"\1'", cell)

@@ -1,12 +1,11 @@
 """Where a finished output goes, and how it gets there in one step."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from latentcast.outputs.writer import PROVENANCE_SUFFIX
+from latentcast.outputs.writer import PROVENANCE_SUFFIX, sync
 
 
 class Destination(ABC):
@@ -92,7 +91,7 @@ class LocalDestination(Destination):
         if self._path.exists():
             # Otherwise a power cut could take the old output before the new one is on the disk.
             for path in (draft, *draft.rglob("*")):
-                _sync(path)
+                sync(path)
         if (provenance := Path(f"{draft}{PROVENANCE_SUFFIX}")).exists():
             provenance.replace(f"{self._path}{PROVENANCE_SUFFIX}")
         try:
@@ -101,11 +100,3 @@ class LocalDestination(Destination):
             draft.replace(self._path)
         finally:
             self.prepare()
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -21,9 +21,8 @@ from latentcast.outputs.destination import Destination
 from latentcast.outputs.writer import JOB_ATTRIBUTE, Writer
 from latentcast.schema import digest_of
 
-# The provenance that decides a forecast's values. Inputs are not part of it, since an archive
-# grows between the runs of a back-test.
-JOB_KEYS = ("pipeline_digest", "encoder", "seed")
+# The provenance that decides a forecast's values. The rest may differ between two runs of a job.
+JOB_KEYS = ("pipeline_digest", "inputs", "encoder", "seed")
 
 
 @dataclass(frozen=True)

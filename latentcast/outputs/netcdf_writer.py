@@ -13,26 +13,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentcast.frames import Layout
-from latentcast.outputs.cf import Structure
+from latentcast.inputs.cf_chunks import LOCK
+from latentcast.outputs.cf import Structure, sizes_of
 from latentcast.outputs.destination import Destination
-from latentcast.outputs.writer import JOB_ATTRIBUTE, Writer
+from latentcast.outputs.writer import JOB_ATTRIBUTE, Writer, sync
 
 
 @contextmanager
-def _as_os_errors() -> Iterator[None]:
-    """The library reports a full disk as a RuntimeError that says only "HDF error"."""
+def _in_hdf5() -> Iterator[None]:
+    """HDF5 takes one thread at a time, and reports a full disk as a bare "HDF error"."""
     try:
-        yield
+        with LOCK:
+            yield
     except RuntimeError as error:
         raise OSError(f"{error}, which usually means that the disk is full") from error
 
 
 class NetcdfWriter(Writer):
-    # Not threaded: HDF5 is not thread-safe, and the caller may be reading NetCDF.
+    # Not threaded, since the caller may use HDF5 without our lock.
 
-    @_as_os_errors()
+    @_in_hdf5()
     def __init__(self, path: Path, layout: Layout, cursor: int | None) -> None:
-        self._structure = Structure(layout)
+        self._path, self._structure = path, Structure(layout)
         self._file = netCDF4.Dataset(path, "w" if cursor is None else "r+")
         if cursor is None:
             self._define()
@@ -40,18 +42,13 @@ class NetcdfWriter(Writer):
 
     def _define(self) -> None:
         self._file.set_fill_off()
-        for dim, size in self._structure.sizes.items():
+        coordinates = dict(self._structure.encoded_coordinates())
+        for dim, size in sizes_of(coordinates).items():
             self._file.createDimension(dim, size)
-        for name, coordinate in self._structure.encoded_coordinates():
-            values, dims, attrs = coordinate.values, coordinate.dims, coordinate.attrs
-            if values.dtype.kind == "U":
-                # CF's coordinate variables are numbers, and its labels are arrays of characters.
-                values = np.char.encode(values, "utf-8")[:, None].view("S1")
-                dims += (self._file.createDimension("name_length", values.shape[1]).name,)
-                attrs = attrs | {"_Encoding": "utf-8"}
-            stored = self._file.createVariable(name, values.dtype, dims)
-            stored[:] = values
-            stored.setncatts(attrs)
+        for name, coordinate in coordinates.items():
+            stored = self._file.createVariable(name, coordinate.values.dtype, coordinate.dims)
+            stored[:] = coordinate.values
+            stored.setncatts(coordinate.attrs)
         for variable in self._structure.variables:
             # A fill value makes HDF5 write the whole block twice, so only gaps get one.
             gaps = np.float32("nan") if None in variable.slots else False
@@ -60,27 +57,28 @@ class NetcdfWriter(Writer):
             )
             stored.setncatts(variable.attrs | {"coordinates": " ".join(variable.coordinates)})
 
-    @_as_os_errors()
+    @_in_hdf5()
     def write(self, start: int, lead: int, values: NDArray[np.float32]) -> None:
         for variable in self._structure.variables:
             self._file[variable.name][start, lead] = variable.take(values)
 
-    @_as_os_errors()
+    @_in_hdf5()
     def checkpoint(self) -> int:
         self._file.sync()
+        sync(self._path)
         return 0
 
-    @_as_os_errors()
+    @_in_hdf5()
     def finish(self, attributes: Mapping[str, str]) -> None:
         self._file.setncatts(self._structure.file_attributes(attributes))
         self._file.close()
 
-    @_as_os_errors()
+    @_in_hdf5()
     def close(self) -> None:
         if self._file.isopen():
             self._file.close()
 
     @classmethod
     def job_at(cls, destination: Destination) -> str | None:
-        with destination.local_copy() as path, netCDF4.Dataset(path) as file:
+        with destination.local_copy() as path, LOCK, netCDF4.Dataset(path) as file:
             return vars(file).get(JOB_ATTRIBUTE)

@@ -7,6 +7,7 @@ target that lapses unless it is renewed, and a Zarr store's metadata goes up las
 import hashlib
 import json
 import os
+import re
 import socket
 import tempfile
 import time
@@ -94,7 +95,7 @@ class RemoteDestination(Destination):
 
     def prepare(self) -> None:
         with self._reaching():
-            self._fs.makedirs(self._fs._parent(self._path), exist_ok=True)
+            self._make_folder(self._path.rpartition("/")[0])
             self._fs.pipe_file(probe := f"{self._path}.{self._token}", b"")
             self._fs.rm_file(probe)
 
@@ -103,7 +104,7 @@ class RemoteDestination(Destination):
             broke_off = self._take_claim()
             try:
                 # Under a claim, a folder with no marker would pass for our own leftovers.
-                if not broke_off and self._fs.exists(self._path) and not self.exists():
+                if not broke_off and self.is_folder() and self.entries() and not self.exists():
                     raise AlreadyExistsError(f"{self.name} is in the way. Choose another name.")
                 check()
             except LatentcastError:
@@ -126,6 +127,9 @@ class RemoteDestination(Destination):
                 if self._holder() != holder:
                     raise self._rival() from None
             self._write_claim("overwrite")
+            if holder and re.fullmatch(r"\w{16}", holder["token"]):
+                with suppress(FileNotFoundError):
+                    self._fs.rm_file(f"{self._path}.{holder['token']}")
             return True
         return False
 
@@ -177,11 +181,17 @@ class RemoteDestination(Destination):
         self, move: Callable[..., object], source: str, target: str, keys: Sequence[str]
     ) -> None:
         for folder in {f"{target}/{key}".rpartition("/")[0] for key in keys}:
-            self._fs.makedirs(folder, exist_ok=True)
+            self._make_folder(folder)
         for first in range(0, len(keys), _BATCH):
             self._renew_claim()
             batch = keys[first : first + _BATCH]
             move([f"{source}/{key}" for key in batch], [f"{target}/{key}" for key in batch])
+
+    def _make_folder(self, folder: str) -> None:
+        # Object stores, which are the asynchronous back ends, have no folders, and would take
+        # this as an order to create a misspelt bucket.
+        if folder and not self._fs.async_impl:
+            self._fs.makedirs(folder, exist_ok=True)
 
     def _remove(self, folder: str) -> None:
         if self._fs.exists(folder):

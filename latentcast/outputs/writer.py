@@ -44,7 +44,7 @@ class Writer(ABC):
 
     @abstractmethod
     def checkpoint(self) -> int:
-        """Hand all that is written to the operating system, and say where to go on from."""
+        """Put all that is written on the disk, and say where to go on from."""
 
     @abstractmethod
     def finish(self, attributes: Mapping[str, str]) -> None:
@@ -72,10 +72,11 @@ class StreamWriter(Writer):
 
     def checkpoint(self) -> int:
         self.file.flush()
+        os.fsync(self.file.fileno())
         return self.file.tell()
 
     def finish(self, attributes: Mapping[str, str]) -> None:
-        size = self.checkpoint()
+        size = self.file.tell()
         self.file.seek(max(size - _TAIL, 0))
         record = {**attributes, "fingerprint": _fingerprint(size, self.file.read())}
         self.close()
@@ -90,6 +91,15 @@ class StreamWriter(Writer):
         size = destination.size()
         tail = destination.read(start=max(size - _TAIL, 0))
         return record[JOB_ATTRIBUTE] if record["fingerprint"] == _fingerprint(size, tail) else None
+
+
+def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of names, would survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _fingerprint(size: int, tail: bytes) -> str:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numcodecs import Blosc, VLenUTF8
+from numcodecs import Blosc
 from numpy.typing import NDArray
 
 from latentcast.frames import Layout
 from latentcast.outputs.cf import DataVariable, Structure
 from latentcast.outputs.destination import Destination
-from latentcast.outputs.writer import JOB_ATTRIBUTE, Writer
+from latentcast.outputs.writer import JOB_ATTRIBUTE, Writer, sync
 
 CHUNK_BYTES = 2 << 20
 
@@ -33,6 +33,7 @@ class ZarrWriter(Writer):
     def __init__(self, path: Path, layout: Layout, cursor: int | None) -> None:
         self._path, self._structure = path, Structure(layout)
         self._field_axes = len(layout.domain.shape)
+        self._start_chunks: list[Path] = []
         self._gathered: dict[str, NDArray[np.float32]] = {}
         for variable in self._structure.variables:
             if cursor is None:
@@ -49,6 +50,8 @@ class ZarrWriter(Writer):
         return next(fits, most)
 
     def write(self, start: int, lead: int, values: NDArray[np.float32]) -> None:
+        if lead == 0:
+            self._start_chunks.clear()
         for variable in self._structure.variables:
             block, axes = variable.take(values), len(variable.shape)
             if (gathered := self._gathered.get(variable.name)) is not None:
@@ -61,9 +64,12 @@ class ZarrWriter(Writer):
 
     def _chunk(self, name: str, index: tuple[int, ...], axes: int, values: Any) -> None:
         key = ".".join(map(str, index + (0,) * (axes - len(index))))
-        (self._path / name / key).write_bytes(_CODEC.encode(np.ascontiguousarray(values)))
+        self._start_chunks.append(path := self._path / name / key)
+        path.write_bytes(_CODEC.encode(np.ascontiguousarray(values)))
 
     def checkpoint(self) -> int:
+        for path in (*self._start_chunks, *{path.parent for path in self._start_chunks}):
+            sync(path)
         return 0
 
     def finish(self, attributes: Mapping[str, str]) -> None:
@@ -74,10 +80,6 @@ class ZarrWriter(Writer):
         for name, coordinate in self._structure.encoded_coordinates():
             values, shape = coordinate.values, coordinate.values.shape
             array = _array(shape, shape, values.dtype.str, fill_value=None)
-            if values.dtype.kind == "U":
-                text = VLenUTF8()
-                array |= {"dtype": "|O", "filters": [text.get_config()]}
-                values = np.frombuffer(text.encode(values.astype(object)), np.uint8)
             (self._path / name).mkdir(exist_ok=True)
             self._chunk(name, (), len(shape), values)
             metadata[f"{name}/.zarray"] = array

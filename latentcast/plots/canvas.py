@@ -45,7 +45,8 @@ class Canvas:
         return f"+proj=eqc +lat_ts={latitude} +lon_0={longitude}"
 
     def project(self, longitude: ArrayLike, latitude: ArrayLike) -> tuple[NDArray, NDArray]:
-        x, y = self._projection(*np.broadcast_arrays(longitude, latitude))
+        longitude, latitude = np.broadcast_arrays(longitude, latitude)
+        x, y = self._projection(longitude, latitude)
         return np.asarray(x), np.asarray(y)
 
     def turned(self, longitude: NDArray) -> NDArray:
@@ -125,7 +126,7 @@ class Canvas:
                 axes, self.west, latitude, _degrees(latitude, "N", "S"), (-5, 0), "right", "center"
             )
         if not self._whole and not self._polar:
-            for longitude in meridians:
+            for longitude in meridians.tolist():
                 text = _degrees((longitude + 180) % 360 - 180, "E", "W")
                 self._label(axes, longitude, self.south, text, (0, -5), "center", "top")
 

@@ -122,7 +122,7 @@ class Layers:
 def peaks(pressure: NDArray, grid: LatLonGrid) -> list[tuple[int, int]]:
     """The maxima of a field in hPa that stand out at the map's scale, the highest first."""
     span = max(grid.columns * grid.longitude_step, grid.rows * grid.latitude_step)
-    reach = max(span / 22, 3)
+    reach = max(span / (32 if grid.wraps else 22), 3)
     steps = np.array([grid.latitude_step, grid.longitude_step])
     size = 2 * np.ceil(reach / steps).astype(int) + 1
     modes = ("nearest", "wrap" if grid.wraps else "nearest")

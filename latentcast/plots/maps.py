@@ -148,7 +148,7 @@ class Chart:
         style = style_for(quantity)
         values = style.show(self._view.mean(quantity, lead))
         interval = 4 if (quantity.level or 1000) > 400 else 8
-        if self._view.grid.wraps and (self._truth or quantity != self._shaded):
+        if self._truth or (self._view.grid.wraps and quantity != self._shaded):
             interval *= 2
         self._layers.contour(axes, values, interval)
         if self._truth and quantity == self._shaded:
@@ -160,5 +160,7 @@ class Chart:
     def _scores(self, error: NDArray) -> str:
         weights = np.broadcast_to(self._view.grid.area_weights()[:, None], error.shape)
         known = np.isfinite(error)
+        if not known.any():
+            return "no truth"
         bias, square = (np.average(error[known] ** n, weights=weights[known]) for n in (1, 2))
         return f"RMSE {math.sqrt(square):.3g}, bias {bias:+.2g} {self._style.units}"

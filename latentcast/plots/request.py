@@ -1,5 +1,6 @@
 """From what a user asks to see, to a picture in a file."""
 
+import gc
 import io
 import os
 from collections.abc import Iterable, Sequence
@@ -180,5 +181,6 @@ def _save(figures: Iterable[Figure], path: Path, overwrite: bool) -> None:
 def _still(figure: Figure) -> Image.Image:
     picture = io.BytesIO()
     figure.savefig(picture, format="tiff", dpi=100)
-    figure.clear()
+    # A figure is a cycle of references, so earlier maps' contours would pile up.
+    gc.collect()
     return Image.open(picture).convert("RGB").quantize(255, Image.Quantize.FASTOCTREE)

@@ -59,7 +59,7 @@ class Style:
                 low, high = min(low, -high), max(high, -low)
             if high - low <= 1e-6 * abs(high):
                 low, high = low - 1, high + 1
-            locator = MaxNLocator(16 if self.signed else 26, steps=[1, 2, 4, 5, 10])
+            locator = MaxNLocator(20 if self.signed else 26, steps=[1, 2, 4, 5, 10])
             levels = np.asarray(locator.tick_values(low, high))
             if self.signed:
                 # One blank band around zero, or noise would fill the map with two pale colours.

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
+from latentcast.frames import Stations
 from latentcast.inputs import Archive
 from latentcast.plots.view import View
 from latentcast.selection import BoundSelection, Selection
@@ -20,12 +21,8 @@ class Truth:
 
     def covered(self, quantity: Quantity, leads: Sequence[timedelta]) -> list[timedelta]:
         """The leads at which the truth has `quantity`."""
-        fields = [each.field for each in self._bind(quantity).needed]
-        return [
-            lead
-            for lead in leads
-            if all(self._archive.availability(field, self._view.time + lead) for field in fields)
-        ]
+        times = set(self._archive.times(self._bind(quantity).needed))
+        return [lead for lead in leads if self._view.time + lead in times]
 
     def require(self, quantities: Sequence[Quantity], leads: Sequence[timedelta]) -> None:
         if not any(self.covered(quantity, leads) for quantity in quantities):
@@ -38,7 +35,11 @@ class Truth:
     def read(self, quantity: Quantity, lead: timedelta) -> NDArray[np.float32]:
         """On the view's grid or at its points."""
         bound, time = self._bind(quantity), self._view.time + lead
-        fields = self._archive.read(bound.needed, time, self._view.grid)
+        if isinstance(domain := bound.domain, Stations):
+            place = domain.latitudes, domain.longitudes
+            fields = self._archive.sample(bound.needed, time, *place, allow_missing=True)
+        else:
+            fields = self._archive.read(bound.needed, time, domain, allow_missing=True)
         return bound.apply(fields[None])[0, 0]
 
     def _bind(self, quantity: Quantity) -> BoundSelection:

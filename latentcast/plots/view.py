@@ -62,7 +62,8 @@ class View:
     def mean(self, quantity: Quantity, lead: timedelta) -> NDArray[np.float64]:
         members = (field.astype(np.float64) for field in self.members(quantity, lead))
         if quantity.variable in WIND_DIRECTIONS:
-            return np.angle(sum(np.exp(1j * np.radians(field)) for field in members), True) % 360
+            total = sum(np.exp(1j * np.radians(field)) for field in members)
+            return np.asarray(np.angle(total, deg=True) % 360)
         return np.asarray(sum(members)) / len(self._positions)
 
     @property
