@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -87,17 +87,25 @@ def fast_precisions() -> dict[str, torch.dtype]:
     return PRECISIONS if has_bf16 else {"fp32": torch.float32}
 
 
-def matrix_rate(dtype: torch.dtype) -> float:
-    """FLOP/s of the fastest large matrix product that PyTorch offers here, by any route."""
+@cache
+def fastest_product(dtype: torch.dtype) -> tuple[Callable[[], object], int]:
+    """The fastest large matrix product here, by any of PyTorch's routes, and its FLOPs."""
     shapes = [(2048, 896, 3584), (2048, 3584, 896), (2048, 2048, 2048)]
     if DEVICE.type == "cuda":
         shapes = [(131072, 896, 3584), (131072, 3584, 896), (8192, 8192, 8192)]
-    best = 0.0
+    products: list[tuple[Callable[[], object], int]] = []
     for rows, inputs, outputs in shapes:
         x, weight = (torch.randn(n, inputs, device=DEVICE).to(dtype) for n in (rows, outputs))
         jobs = [partial(F.linear, x, weight)]
         if DEVICE.type == "cpu" and onednn_multiplies(dtype):
             packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
             jobs += [partial(onednn_linear, x, weight), partial(onednn_linear, x, packed)]
-        best = max(best, 2 * rows * inputs * outputs / min(side_by_side(*jobs, rounds=3)))
-    return best
+        products += [(job, 2 * rows * inputs * outputs) for job in jobs]
+    times = side_by_side(*(job for job, _ in products), rounds=3)
+    return max(zip(products, times, strict=True), key=lambda pair: pair[0][1] / pair[1])[0]
+
+
+def matrix_rate(dtype: torch.dtype) -> float:
+    """FLOP/s of the fastest product."""
+    product, work = fastest_product(dtype)
+    return work / side_by_side(product)[0]

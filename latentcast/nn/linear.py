@@ -3,9 +3,11 @@
 In fp32 PyTorch calls MKL, which leaves half of an AMD processor's vector width unused.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
@@ -29,9 +31,12 @@ def onednn_multiplies(dtype: torch.dtype) -> bool:
     )
 
 
-def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`, with no gradient."""
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+def onednn_linear(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, gelu: bool = False
+) -> Tensor:
+    """`x @ weight.T + bias`, then the exact GELU if asked, with no gradient."""
+    activation, approximation = ("gelu", "none") if gelu else ("none", "")
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], approximation)
 
 
 class _Product(torch.autograd.Function):
@@ -68,3 +73,17 @@ class Linear(nn.Linear):
             return super().forward(x)
         rows = x.reshape(-1, x.shape[-1]).contiguous()
         return _Product.apply(rows, self.weight, self.bias).view(*x.shape[:-1], -1)
+
+    def snapshot(self, rows: int, gelu: bool = False) -> Callable[[Tensor], Tensor]:
+        """This layer as it is now, cast and laid out once for many CPU calls of about `rows` rows.
+
+        It has no gradient. Do not keep it: it does not follow changes to the parameters.
+        """
+        dtype = compute_dtype(self.weight)
+        weight = self.weight.detach().to(dtype)
+        bias = None if self.bias is None else self.bias.detach().to(dtype)
+        if not onednn_multiplies(dtype):
+            activation = F.gelu if gelu else nn.Identity()
+            return lambda x: activation(F.linear(x.to(dtype), weight, bias))
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+        return lambda x: onednn_linear(x.to(dtype), packed, bias, gelu)

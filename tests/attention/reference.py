@@ -1,6 +1,42 @@
-"""The dense attention that every back end is held to, written from the definition."""
+"""The dense attention that every back end is held to, and the cases that they all run."""
 
+import os
+import subprocess
+import sys
+import textwrap
+from importlib.util import find_spec
+
+import pytest
 import torch
+
+# (B, D, H, W, heads, head_dim), the window, and whether longitude wraps.
+CASES = {
+    "odd": ((2, 3, 9, 11, 2, 32), (3, 5, 5), True),
+    "flat": ((2, 1, 10, 13, 3, 32), (1, 7, 7), True),
+    "limited area": ((1, 8, 9, 10, 1, 64), (5, 7, 7), False),
+    "even window": ((1, 4, 5, 7, 1, 16), (2, 4, 4), True),
+    "window past the axes": ((1, 2, 3, 5, 2, 128), (5, 7, 7), True),
+    "halo round the globe": ((1, 1, 5, 8, 1, 48), (1, 3, 7), True),
+    "odd head": ((1, 2, 4, 6, 2, 5), (1, 3, 3), False),
+    "columns": ((2, 6, 2, 3, 1, 8), (3, 1, 1), True),
+    "single keys": ((1, 1, 1, 3, 1, 8), (1, 1, 1), True),
+}
+
+
+def needs(package):
+    return pytest.mark.skipif(find_spec(package) is None, reason=f"{package} is not installed")
+
+
+def run_python(code, **environment):
+    """For what depends on the state of a fresh process."""
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(code)],
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)} | environment,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stderr
 
 
 def visible(size, window, wrap):

@@ -26,7 +26,7 @@ _BACKENDS = {
 
 # With fewer products of a query's and a key's channel than this in a call, a short forecast is
 # over before Numba would have repaid its import.
-_SMALL_JOB = 10**8
+_SMALL_JOB = 40_000_000
 
 
 def neighborhood_attention(
@@ -48,8 +48,13 @@ def neighborhood_attention(
     return load_backend(name).attend(q, k, v, window, wrap_longitude)
 
 
-def rotary_attention(qkv: Tensor, turns: Tensor, window: Triple, wrap_longitude: bool) -> Tensor:
-    """Attention over `(B, D, H, W, 3, heads, head_dim)`, with queries and keys turned first."""
+def rotary_attention(
+    qkv: Tensor, turns: Tensor, window: Triple, wrap_longitude: bool, overwrite: bool = False
+) -> Tensor:
+    """Attention over `(B, D, H, W, 3, heads, head_dim)`, with queries and keys turned first.
+
+    With `overwrite`, which rules out gradients, the result may take the place of the queries.
+    """
     q, k, v = qkv.unbind(-3)
     if turns.shape != (*q.shape[1:4], q.shape[-1] / 2):
         raise InputError(
@@ -59,7 +64,7 @@ def rotary_attention(qkv: Tensor, turns: Tensor, window: Triple, wrap_longitude:
     window = _fit_window(q, window)
     name = choose_backend(q, window, training=needs_gradient(qkv))
     if name == "numba":
-        return load_backend(name).attend_rotary(qkv, turns, window, wrap_longitude)
+        return load_backend(name).attend_rotary(qkv, turns, window, wrap_longitude, overwrite)
     return load_backend(name).attend(rotate(q, turns), rotate(k, turns), v, window, wrap_longitude)
 
 
@@ -75,6 +80,8 @@ def choose_backend(q: Tensor, window: Triple, training: bool) -> str:
         large = q.numel() * math.prod(window) >= _SMALL_JOB
         if (training or large) and installed("numba"):
             return "numba"
+    if q.is_cuda and installed("natten") and load_backend("natten").has_fused_kernel(q):
+        return "natten"
     return "sdpa"
 
 

@@ -17,10 +17,9 @@ _GATHERED_VALUES = 2**26
 def _tables(shape: Triple, window: Triple, wrap: bool, device: torch.device) -> list[Tensor]:
     """Each tile's queries, keys and mask, and each token's place among the queries."""
     tile = (min(shape[0], 4), 4, 4) if shape[0] > 1 else (1, 5, 6)
-    axes = cut_grid(shape, window, tile, wrap)
-    queries = token_numbers(shape, [axis.queries for axis in axes])
-    keys = token_numbers(shape, [axis.keys for axis in axes])
-    mask = combine(np.logical_and, *(axis.visible for axis in axes))[:, None]
+    own, halo, visible = zip(*cut_grid(shape, window, tile, wrap), strict=True)
+    queries, keys = token_numbers(shape, own), token_numbers(shape, halo)
+    mask = combine(np.logical_and, *visible)[:, None]
     places = np.unique(queries, return_index=True)[1]
     with torch.inference_mode(False):  # A later call may save them for its backward pass.
         return [torch.from_numpy(table).to(device) for table in (queries, keys, mask, places)]

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from latentcast.errors import InputError
 from latentcast.nn.attention.cpu import kernels
 from latentcast.nn.attention.cpu.plan import plan
 from latentcast.nn.attention.tiles import Triple
@@ -19,21 +20,34 @@ _CHANNEL_BLOCK = 32
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, window: Triple, wrap_longitude: bool) -> Tensor:
-    return _attend((q, k, v), None, window, wrap_longitude)
+    return _attend((q, k, v), None, window, wrap_longitude, overwrite=False)
 
 
-def attend_rotary(qkv: Tensor, turns: Tensor, window: Triple, wrap_longitude: bool) -> Tensor:
+def attend_rotary(
+    qkv: Tensor, turns: Tensor, window: Triple, wrap_longitude: bool, overwrite: bool
+) -> Tensor:
     """Rotates queries and keys as it reads them, and gives their gradients in one tensor."""
-    return _attend((qkv,), torch.view_as_real(turns).flatten(-2), window, wrap_longitude)
+    return _attend((qkv,), torch.view_as_real(turns).flatten(-2), window, wrap_longitude, overwrite)
 
 
-def _attend(inputs: Sequence[Tensor], turns: Tensor | None, window: Triple, wrap: bool) -> Tensor:
-    channels = inputs[0].shape[-1]
+def _attend(
+    inputs: Sequence[Tensor], turns: Tensor | None, window: Triple, wrap: bool, overwrite: bool
+) -> Tensor:
+    channels, dtype, device = inputs[0].shape[-1], inputs[0].dtype, inputs[0].device
+    if device.type != "cpu" or dtype not in (torch.float32, torch.bfloat16):
+        raise InputError(
+            f"The numba back end takes fp32 or bf16 on the CPU, not {dtype} on {device}."
+        )
     if turns is None:
         turns = torch.empty(0, channels, dtype=torch.float32)
     if padding := -channels % _CHANNEL_BLOCK:
         turns, *inputs = (F.pad(x, (0, padding)) for x in (turns, *inputs))
-    out = _Attention.apply((window, wrap, turns, channels**-0.5), *inputs)
+    settings = window, wrap, turns, channels**-0.5
+    if overwrite:
+        out, k, v = _split([x.contiguous() for x in inputs])
+        _launch(kernels.forward, (out, k, v, out), *settings)
+    else:
+        out = _Attention.apply(settings, *inputs)
     return out[..., :channels] if padding else out
 
 

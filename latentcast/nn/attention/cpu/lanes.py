@@ -1,7 +1,8 @@
 """A Numba type for 16 fp32 values in vector registers.
 
-Everything here is generic LLVM, which maps it to AVX-512, AVX2 or NEON. Arrays are
-two-dimensional with contiguous rows, and hold fp32 or, as uint16, bf16. No bounds are checked.
+This is generic LLVM, which maps it to AVX-512, AVX2 or NEON, but for two bf16 instructions that
+are used where they exist. Arrays have contiguous rows, and hold fp32 or, as uint16, bf16.
+No bounds are checked.
 """
 
 import operator
@@ -11,15 +12,30 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
+
+# Numba compiles for this processor, and keeps a build for each set of features.
+_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+HAS_AVX512, HAS_BF16 = "+avx512f" in _FEATURES, "+avx512bf16" in _FEATURES
 
 I16, I32, F32 = ir.IntType(16), ir.IntType(32), ir.FloatType()
 FLOATS, WORDS, HALVES = (ir.VectorType(kind, LANES) for kind in (F32, I32, I16))
 
 # 2 ** x on [-1/2, 1/2], highest power first; a Chebyshev fit, good to fp32's rounding.
 _EXP2 = (1.5461444e-4, 1.3400428e-3, 9.6180567e-3, 5.5503272e-2, 0.24022651, 0.69314721, 1.0)
+
+
+class _BFloat(ir.Type):
+    """LLVM's `bfloat`, which llvmlite does not name."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+
+_BF16 = _BFloat()
 
 
 class _Lanes(types.Type):
@@ -46,6 +62,7 @@ class Matrix:
         self.stride = builder.extract_value(array.strides, 0)
         self.columns = builder.extract_value(array.shape, kind.ndim - 1)
         self.itemsize = kind.dtype.bitwidth // 8
+        self.per_lane = 4 // self.itemsize
 
     def pointer(self, kind: Any, row: Any, column: Any, step: int = 0) -> Any:
         """The address of `[row, column + step]`."""
@@ -93,14 +110,19 @@ def emitter(result: Any) -> Callable[[Callable[..., Any]], Any]:
     return define
 
 
-def call(b: Any, name: str, *arguments: Any) -> Any:
-    """Call an LLVM intrinsic that returns 16 floats."""
-    kind = ir.FunctionType(FLOATS, [argument.type for argument in arguments])
+def _call(b: Any, result: Any, name: str, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return b.call(cgutils.get_or_insert_function(b.module, kind, name), arguments)
 
 
 def multiply_add(b: Any, x: Any, y: Any, z: Any) -> Any:
-    return call(b, "llvm.fmuladd.v16f32", x, y, z)
+    return _call(b, FLOATS, "llvm.fmuladd.v16f32", x, y, z)
+
+
+def multiply_add_pairs(b: Any, x: Any, y: Any, z: Any) -> Any:
+    """Each lane of `x` and of `y` holds two bf16 values; add their dot product to `z`."""
+    pairs = (b.bitcast(vector, ir.VectorType(_BF16, 2 * LANES)) for vector in (x, y))
+    return _call(b, FLOATS, "llvm.x86.avx512bf16.dpbf16ps.512", z, *pairs)
 
 
 def shuffle(b: Any, x: Any, y: Any, order: Iterable[int]) -> Any:
@@ -151,6 +173,9 @@ def store(b: Any, array: Matrix, row: Any, column: Any, x: Any) -> None:
 
 def to_bf16(b: Any, x: Any) -> Any:
     """Round to nearest, ties to even. The carry must not turn a NaN into a number."""
+    if HAS_BF16:
+        name = "llvm.x86.avx512bf16.cvtneps2bf16.512"
+        return b.bitcast(_call(b, ir.VectorType(_BF16, LANES), name, x), HALVES)
     bits = b.bitcast(x, WORDS)
     odd = b.and_(b.lshr(bits, _words(16)), _words(1))
     rounded = b.lshr(b.add(b.add(bits, _words(0x7FFF)), odd), _words(16))
@@ -192,25 +217,26 @@ def turn(b: Any, x: Any, turns: Any, direction: Any) -> Any:
     return multiply_add(b, swapped, b.fmul(sines, signs), b.fmul(x, cosines))
 
 
-def interleave(b: Any, x: Any, y: Any, first: int) -> Any:
-    """`x[first], y[first], x[first + 1], ...`, as long as `x`."""
+def interleave(b: Any, x: Any, y: Any, first: int, length: int) -> Any:
+    """`x[first], y[first], x[first + 1], ...`"""
     count = x.type.count
-    return shuffle(b, x, y, (first + i // 2 + i % 2 * count for i in range(count)))
+    return shuffle(b, x, y, (first + i // 2 + i % 2 * count for i in range(length)))
 
 
 @emitter(types.void)
 def transpose(b: Any, source: Matrix, target: Matrix) -> None:
     """Copy 16 rows into 16 columns, moving 32 bits at a time."""
-    per_word = 4 // source.itemsize
-    blocks = b.udiv(source.columns, cgutils.intp_t(LANES * per_word))
+    blocks = b.udiv(source.columns, cgutils.intp_t(LANES * source.per_lane))
     with cgutils.for_range(b, blocks) as block:
         first = b.mul(block.index, cgutils.intp_t(LANES))
-        column = b.mul(first, cgutils.intp_t(per_word))
+        column = b.mul(first, cgutils.intp_t(source.per_lane))
         rows = [source.read(FLOATS, row, column) for row in range(LANES)]
         half = LANES // 2
         for _ in range(4):
             rows = [
-                interleave(b, rows[i], rows[i + half], at) for i in range(half) for at in (0, half)
+                interleave(b, rows[i], rows[i + half], at, LANES)
+                for i in range(half)
+                for at in (0, half)
             ]
         for offset, row in enumerate(rows):
             target.write(row, b.add(first, cgutils.intp_t(offset)), 0)

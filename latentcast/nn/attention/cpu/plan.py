@@ -1,6 +1,5 @@
 """The tables that tell the CPU kernels which keys each tile of 16 queries sees."""
 
-import itertools
 import math
 from functools import lru_cache
 from typing import NamedTuple
@@ -8,7 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from latentcast.nn.attention.cpu.lanes import LANES
-from latentcast.nn.attention.tiles import Axis, Triple, combine, cut_grid, token_numbers
+from latentcast.nn.attention.tiles import (
+    Axis,
+    Triple,
+    cheapest_cut,
+    combine,
+    compact,
+    token_numbers,
+)
 
 _KEY_BLOCK = 8
 # A band copies its keys and their halo, so a thin one would mostly copy.
@@ -28,41 +34,29 @@ class Band(NamedTuple):
 @lru_cache(maxsize=16)
 def plan(shape: Triple, window: Triple, wrap_longitude: bool, whole: bool) -> list[Band]:
     """Bands that can run side by side or, if `whole`, one band for the grid."""
-    tiles = [t for t in itertools.product((1, 2, 4, 8, 16), repeat=3) if math.prod(t) == LANES]
-    depth, height, width = min(
-        (cut_grid(shape, window, t, wrap_longitude) for t in tiles), key=_cost
-    )
+    depth, height, width = cheapest_cut(shape, window, LANES, wrap_longitude)
     rows = max(_BAND_ROWS, _BAND_TOKENS // (shape[0] * shape[2]))
-    bands = 1 if whole else min(math.ceil(shape[1] / rows), len(height.keys))
+    bands = 1 if whole else min(math.ceil(shape[1] / rows), len(height.halo))
     parts = zip(*(np.array_split(table, bands) for table in height), strict=True)
     return [_band(shape, [depth, Axis(*part), width]) for part in parts]
 
 
-def _cost(axes: list[Axis]) -> int:
-    """How many pairs of a tile and a key are scored."""
-    return math.prod(int(axis.visible.any(1).sum()) for axis in axes)
-
-
 def _band(shape: Triple, axes: list[Axis]) -> Band:
     depth, height, width = axes
-    first, last = height.keys.min(), height.keys.max()
+    first, last = height.halo.min(), height.halo.max()
     spans = np.arange(shape[0]), np.arange(first, last + 1), np.arange(shape[2])
     # With depth fastest and latitude slowest, a halo is a few long runs of memory.
     keys = combine(
-        np.add, depth.keys, (height.keys - first) * shape[2] * shape[0], width.keys * shape[0]
+        np.add, depth.halo, (height.halo - first) * shape[2] * shape[0], width.halo * shape[0]
     )
 
-    queries = token_numbers(shape, [axis.queries for axis in axes])
-    fresh = combine(np.logical_and, *(np.diff(axis.queries, prepend=-1) > 0 for axis in axes))
+    queries = token_numbers(shape, [axis.own for axis in axes])
+    fresh = combine(np.logical_and, *(np.diff(axis.own, prepend=-1) > 0 for axis in axes))
     lanes = combine(np.logical_and, *(axis.visible for axis in axes))
     visible = np.einsum("tlk,l->tk", lanes, 1 << np.arange(LANES, dtype=np.uint16))
 
-    order = np.argsort(visible == 0, axis=1, kind="stable")
-    padding = (0, 0), (0, -keys.shape[1] % _KEY_BLOCK)
     return Band(
-        token_numbers(shape, list(spans)).astype(np.int32),
+        token_numbers(shape, spans).astype(np.int32),
         np.where(fresh, queries, -1).astype(np.int32),
-        np.pad(np.take_along_axis(keys, order, 1), padding, "edge").astype(np.int32),
-        np.pad(np.take_along_axis(visible, order, 1), padding),
-        (-(-np.count_nonzero(visible, axis=1) // _KEY_BLOCK) * _KEY_BLOCK).astype(np.int32),
+        *compact(keys, visible, _KEY_BLOCK),
     )
