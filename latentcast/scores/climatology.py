@@ -1,8 +1,10 @@
 """The usual weather for a date and hour: from a file of it, or averaged from analyses."""
 
-from collections.abc import Sequence
+import os
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
-from functools import lru_cache
+from math import prod
 
 import numpy as np
 import xarray as xr
@@ -10,7 +12,9 @@ import xarray as xr
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.inputs import Archive
-from latentcast.scores.sources import Analyses, Domain, Input, Source, listed, peek
+from latentcast.inputs.cf_files import open_dataset
+from latentcast.inputs.files import Finder
+from latentcast.scores.sources import Analyses, Domain, Input, Source, as_list, name_of, suffix_of
 from latentcast.scores.tally import Values
 from latentcast.times import format_time
 
@@ -24,39 +28,52 @@ def open_climatology(
     inputs: Input | Sequence[Input], domain: Domain, period: tuple[datetime, datetime]
 ) -> "Tabulated | Averaged":
     """`period` spans the times that are being scored."""
-    parts = listed(inputs)
-    first = peek(parts[0])
-    if first is not None and "dayofyear" in first.dims:
-        return Tabulated(parts, domain)
+    parts, finder = as_list(inputs), Finder()
+    # Looking into a folder of analyses would cost as much as opening it.
+    if isinstance(parts[0], xr.Dataset) or suffix_of(parts[0]) in (".nc", ".nc4", ".zarr"):
+        datasets = _datasets(parts, finder)
+        if (first := next(datasets, None)) is not None and "dayofyear" in first.dims:
+            return Tabulated([first, *datasets], parts, domain, finder)
     return Averaged(Archive.open(parts), domain, period)
+
+
+def _datasets(parts: Sequence[Input], finder: Finder) -> Iterator[xr.Dataset]:
+    for part in parts:
+        if isinstance(part, xr.Dataset):
+            yield part
+        else:
+            files = finder.find(os.fspath(part))
+            yield from (open_dataset(file) for file in files if file.format != "grib")
 
 
 class Tabulated(Source):
     """WeatherBench 2's layout: the dimensions `dayofyear` and, unless it is daily, `hour`."""
 
-    def __init__(self, parts: Sequence[Input], domain: Domain) -> None:
-        self.name = ", ".join("a dataset" if isinstance(p, xr.Dataset) else str(p) for p in parts)
-        tables = [self._dated(peek(part)) for part in parts]
+    def __init__(
+        self, tables: Sequence[xr.Dataset], parts: Sequence[Input], domain: Domain, finder: Finder
+    ) -> None:
+        self.name = name_of(parts)
+        # Downloads last only as long as their finder.
+        self._finder = finder
+        self.archive = Archive.open([self._dated(table) for table in tables])
+        self._analyses = Analyses(self.archive, domain)
         self._hourly = "hour" in tables[0].dims
-        self._has_leap_day = 366 in tables[0].dayofyear
-        self._analyses = Analyses(Archive.open(tables), domain)
+        self._last_day = max(int(tables[0].dayofyear.max()), 365)
 
-    def _dated(self, table: xr.Dataset | None) -> xr.Dataset:
-        if table is None or "dayofyear" not in table.coords or table.dayofyear.min() < 1:
+    def _dated(self, table: xr.Dataset) -> xr.Dataset:
+        if "dayofyear" not in table.coords or table.dayofyear.min() < 1:
             raise InputError(f"{self.name} needs a coordinate dayofyear that counts from 1.")
-        times = np.datetime64(_NEW_YEAR, "s") + (table.dayofyear.variable - 1) * np.timedelta64(
-            1, "D"
-        )
+        hours = 24 * (table.dayofyear.variable.astype(int) - 1)
         if "hour" in table.dims:
-            hours = table.hour.variable
-            times = times + (hours if hours.dtype.kind == "m" else hours * np.timedelta64(1, "h"))
-        return table.assign_coords(valid_time=(times.dims, times.values))
+            hours = hours + table.hour.variable
+        units = {"units": f"hours since {_NEW_YEAR}"}
+        return table.assign_coords(valid_time=(hours.dims, hours.values, units))
 
     def stores(self, quantity: Quantity) -> bool:
         return self._analyses.stores(quantity)
 
     def field(self, quantity: Quantity, time: datetime) -> Values | None:
-        day = min(time.timetuple().tm_yday, 366 if self._has_leap_day else 365)
+        day = min(time.timetuple().tm_yday, self._last_day)
         stamp = _NEW_YEAR + timedelta(days=day - 1, hours=time.hour if self._hourly else 0)
         return self._analyses.field(quantity, stamp)
 
@@ -68,9 +85,9 @@ class Averaged(Source):
     """
 
     def __init__(self, archive: Archive, domain: Domain, period: tuple[datetime, datetime]) -> None:
-        self._analyses, self._period = Analyses(archive, domain), period
-        self._points = int(np.prod(domain.shape))
-        self._months = lru_cache(_KEPT_MONTHS)(lambda quantities, month: {})
+        self.archive, self._analyses, self._period = archive, Analyses(archive, domain), period
+        self._points = prod(domain.shape)
+        self._months: dict[Quantity, OrderedDict[int, dict[int, Values]]] = {}
         first, last = map(format_time, period)
         self.name = f"monthly means by hour of {archive.describe()}, outside {first} to {last}"
         months = {month for day in _days(*period) for month, _ in _neighbours(day)}
@@ -85,30 +102,34 @@ class Averaged(Source):
         return not self._period[0] <= time <= self._period[1]
 
     def stores(self, quantity: Quantity) -> bool:
-        return self._analyses.holds(quantity)
-
-    def field(self, quantity: Quantity, time: datetime) -> Values:
-        return self.read([quantity], time, self._points)[0]
+        return self._analyses.stores(quantity)
 
     def read(self, quantities: Sequence[Quantity], time: datetime, points: int) -> Values:
+        # Fields are scored in groups, and no group is returned to.
+        self._months = {one: self._months.get(one, OrderedDict()) for one in quantities}
+        return super().read(quantities, time, points)
+
+    def field(self, quantity: Quantity, time: datetime) -> Values:
         # Weighting sums, not means, gives a month with few analyses little say.
-        total, count = sum(
-            weight * self._sums(tuple(quantities), month, time.hour)
-            for month, weight in _neighbours(time)
-        )  # type: ignore[misc]
+        parts = [
+            self._sums(quantity, month, time.hour) * share for month, share in _neighbours(time)
+        ]
+        total, count = np.sum(parts, axis=0)
         return np.divide(total, count, out=np.full_like(total, np.nan), where=count > 0)
 
-    def _sums(self, quantities: tuple[Quantity, ...], month: int, hour: int) -> Values:
-        """The sum and the count of the values, `(2, field, point)`."""
-        hours = self._months(quantities, month)
+    def _sums(self, quantity: Quantity, month: int, hour: int) -> Values:
+        """The sum and the count of the values, `(2, point)`."""
+        months = self._months.setdefault(quantity, OrderedDict())
+        hours = months.setdefault(month, {})
+        months.move_to_end(month)
+        if len(months) > _KEPT_MONTHS:
+            months.popitem(last=False)
         if hour not in hours:
-            sums = np.zeros((2, len(quantities), self._points))
-            for time in sorted(self._analyses.times(quantities)):
-                if (time.month, time.hour) == (month, hour) and self._is_fair(time):
-                    values = self._analyses.read(quantities, time, self._points)
-                    sums[0] += np.nan_to_num(values)
-                    sums[1] += np.isfinite(values)
-            hours[hour] = sums
+            hours[hour] = np.zeros((2, self._points))
+            times = (time for time in self._analyses.times(quantity) if time.month == month)
+            for time in sorted(time for time in times if time.hour == hour and self._is_fair(time)):
+                values = self._analyses.read([quantity], time, self._points)[0]
+                hours[hour] += np.nan_to_num(values), np.isfinite(values)
         return hours[hour]
 
 

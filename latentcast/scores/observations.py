@@ -2,7 +2,7 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from math import isnan
 from pathlib import Path
@@ -15,9 +15,10 @@ from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.frames import Stations
 from latentcast.grids import LatLonGrid
+from latentcast.places import STATION_COLUMNS
 from latentcast.scores.observed_times import TIME_HEADINGS, read_times, time_text
 from latentcast.scores.observed_values import Cells, Heading
-from latentcast.scores.sites import SITE_COLUMNS, Sites
+from latentcast.scores.sites import Sites
 from latentcast.scores.sources import Source
 from latentcast.scores.tally import Values
 from latentcast.tables import Table, read_table
@@ -27,7 +28,8 @@ SUFFIXES = (".csv", ".tsv", ".txt")
 # Reports for the hour are commonly stamped ten minutes before it.
 TOLERANCE = np.timedelta64(10, "m")
 
-_COLUMNS = SITE_COLUMNS | {
+_COLUMNS = {
+    **STATION_COLUMNS,
     "time": TIME_HEADINGS,
     "variable": ("variable", "parameter", "param", "element"),
     "value": ("value", "observation", "obs"),
@@ -35,7 +37,12 @@ _COLUMNS = SITE_COLUMNS | {
     "level": ("level", "pressurelevel"),
     "zone": ("timezone", "tz"),
 }
-_REDUCTIONS = {"sum": np.sum, "mean": np.mean, "min": np.min, "max": np.max}
+_REDUCTIONS: dict[str, Callable[..., Values]] = {
+    "sum": np.sum,
+    "mean": np.mean,
+    "min": np.min,
+    "max": np.max,
+}
 
 
 class _Reports(NamedTuple):
@@ -99,10 +106,7 @@ class Observations(Source):
         found: dict[Quantity, array[float]] = defaultdict(lambda: array("d"))
         texts: dict[str, int] = {}
         lines: dict[str, int] = {}
-        zones = {
-            table.headings["time"],
-            *(key for key in headings if "local" in key and "date" in key),
-        }
+        zones = {table.headings.get(key, "") for key in ("time", "date", "hour")}
         for count, (line, row) in enumerate(table.rows):
             text = time_text(row, table.headings["time"])
             if not count and not any(map(str.isdigit, row["time"] + row.get("latitude", ""))):

@@ -16,6 +16,7 @@ TIME_HEADINGS = (
 )
 
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)\b(.*)")
+_DATE = re.compile(r"\d[-/. ]\w+[-/. ]\d\d|\d{8}")
 _PACKED_HOUR = re.compile(r"((?:19|20)\d{6}) ?(\d\d)")
 _CLOCK = re.compile(r"\d:\d\d|\dT\d|\d ?[AP]M|\d{10}|\d{8} \d|\d\d\d \d\d$|-\d\d \d\d$", re.I)
 _OTHER_ZONE = re.compile(
@@ -29,7 +30,7 @@ def time_text(row: Mapping[str, str], heading: str) -> str:
     text = row["time"]
     if heading.lower().startswith("year"):
         text = f"{text}-{row.get('month', ''):0>2}-{row.get('day', ''):0>2}"
-    elif "date" in row and len(text) <= len("12:00:00+01:00"):
+    elif "date" in row and not _DATE.search(text):
         clock = f"{text:0>2}:00" if len(text) <= 2 else re.sub(r"^(\d?\d)(\d\d)$", r"\1:\2", text)
         return f"{row['date']} {clock}" if text else ""
     hour = row.get("hour") or row.get("hourutc")

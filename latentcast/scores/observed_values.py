@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -41,6 +42,7 @@ class Heading:
 
     @classmethod
     def parse(cls, text: str) -> "Heading":
+        text = unicodedata.normalize("NFKC", text)
         window = _WINDOW.search(text.replace("(", " ").replace("[", " "))
         rest = text
         if window:

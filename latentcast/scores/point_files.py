@@ -11,8 +11,8 @@ from latentcast.scores.observed_values import Heading
 from latentcast.times import format_duration
 
 
-def read_points(path: Path) -> xr.Dataset:
-    """A CSV forecast, with a variable for each field, such as `t@850`."""
+def read_points(path: Path) -> list[xr.Dataset]:
+    """A CSV forecast, as a dataset for each column."""
     try:
         table = pd.read_csv(path, dtype={"station": str}, keep_default_na=False, na_values="")
         # The writer's apostrophe keeps a spreadsheet from taking a name for a formula.
@@ -28,18 +28,20 @@ def read_points(path: Path) -> xr.Dataset:
             f"{path} is not a forecast as `latentcast forecast` wrote it. Give the original file, "
             "and any observations after --truth."
         ) from None
-    variables = {}
+    datasets = []
     for name, array in columns.data_vars.items():
         heading = Heading.parse(str(name))
-        window = {"window": format_duration(heading.window)} if heading.window else {}
-        variables[str(heading.field)] = array.assign_attrs(units=heading.units, **window)
-    return xr.Dataset(variables)
+        variable, level = heading.field
+        window = f"_{format_duration(heading.window)}" if heading.window else ""
+        array = array.assign_attrs(units=heading.units).rename(variable + window)
+        datasets.append((array.expand_dims(level=[level]) if level else array).to_dataset())
+    return datasets
 
 
-def stations_of(dataset: xr.Dataset, name: str) -> Stations:
-    axes = ("init_time", "lead_time", "latitude", "longitude")
-    if missing := [axis for axis in axes if axis not in dataset.coords]:
-        raise InputError(f"{name} is not a forecast at points: it has no {' or '.join(missing)}.")
+def stations_of(dataset: xr.Dataset) -> Stations | None:
+    """None for a dataset on a grid."""
+    if not {"station", "latitude", "longitude"} <= set(dataset.variables):
+        return None
     return Stations(
         names=tuple(map(str, dataset.station.values.ravel())),
         latitudes=dataset.latitude.values.ravel().tolist(),

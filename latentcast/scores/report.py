@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from latentcast.scores import text
 from latentcast.scores.results import CONFIDENCE, Comparison, Score, Spectrum, Verification
@@ -121,6 +122,7 @@ def _plots(scores: Sequence[Score], spectra: Sequence[Spectrum]) -> str:
         values = np.array([getattr(score, name) for score in scores], float)
         panel.plot(hours, values, ".-", color=_FORECAST, label="forecast", zorder=3)
         panel.set(title=title, xlabel="lead (h)")
+        panel.xaxis.set_major_locator(MaxNLocator(6, steps=[1.2, 2.4, 4.8, 6, 7.2], integer=True))
     for name, colour in _COLOURS.items():
         rivals = [getattr(score, name) for score in scores]
         if any(rivals):
@@ -148,5 +150,8 @@ def _plot_spectra(panel: Axes, spectra: Sequence[Spectrum]) -> None:
         label, colour = format_duration(spectra[pick].lead), colormaps["viridis"](shade)
         panel.plot(waves, spectra[pick].forecast[1:], color=colour, label=label)
     panel.set(title="Zonal power", xlabel="waves per 360°", xscale="log")
+    panel.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    panel.xaxis.set_major_formatter("{x:g}")
+    panel.xaxis.set_minor_formatter(NullFormatter())
     panel.set_yscale("log" if truth.any() else "linear")
     panel.legend(fontsize="small")

@@ -1,6 +1,5 @@
 """What a forecast and its truth have in common: which fields, on which grid or stations."""
 
-import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,12 @@ from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
 from latentcast.grids import LatLonGrid
 from latentcast.inputs import Archive
+from latentcast.inputs.refusals import listed
 from latentcast.places import Area
 from latentcast.scores.forecasts import Forecast
 from latentcast.scores.observations import SUFFIXES, Observations
 from latentcast.scores.regions import inside, longest_run
-from latentcast.scores.sources import Analyses, Input, Source, listed, suffix_of, wind_components
+from latentcast.scores.sources import Analyses, Input, Source, as_list, suffix_of, wind_components
 from latentcast.selection import Selection
 from latentcast.variables import WINDS, canonical_name
 
@@ -36,14 +36,19 @@ class Scope:
             wanted = [one for one in wanted if one not in directions]
             self.notes.append("Wind directions are not scored; use the components or the speed.")
         self.domain = forecast.domain
-        self.truth = self._open(listed(truth), wanted)
+        self.archive: Archive | None = None
+        self.truth = self._open(as_list(truth), wanted)
         forecast.move_to(self.domain)
 
         if not asked.variables:
-            # Anemometers report a speed, which is worth deriving only where the truth is that.
-            wanted = [one for one in wanted if one not in speeds or self.truth.stores(one)]
+            # Anemometers report a speed, which is worth deriving only where the truth is just that.
+            stores = self.truth.stores
+            needed = [
+                one for one in speeds if stores(one) and not all(map(stores, wind_components(one)))
+            ]
+            wanted = [one for one in wanted if one not in speeds or one in needed]
         self.quantities = [one for one in wanted if self.truth.holds(one)]
-        lacking = some_of(one.field for one in wanted if one not in self.quantities)
+        lacking = listed(one.field for one in wanted if one not in self.quantities)
         if not self.quantities or (lacking and asked.variables):
             raise InputError(
                 f"{self.truth_name} lacks {lacking or 'anything that can be scored'}. "
@@ -53,7 +58,7 @@ class Scope:
             self.notes.append(f"Not scored, as the truth lacks them: {lacking}.")
 
     def _open(self, parts: Sequence[Input], wanted: Sequence[Quantity]) -> Source:
-        tables = [Path(os.fspath(one)).expanduser() for one in parts if suffix_of(one) in SUFFIXES]  # type: ignore[arg-type]
+        tables = [Path(str(one)).expanduser() for one in parts if suffix_of(one) in SUFFIXES]
         if tables:
             if len(tables) < len(parts):
                 raise InputError("The truth mixes observations and analyses. Give one kind.")
@@ -62,9 +67,9 @@ class Scope:
             self.truth_name, self.domain = observations.name, observations.domain
             self.notes += observations.notes
             return observations
-        archive = Archive.open(parts)
+        self.archive = archive = Archive.open(parts)
         self.truth_name = archive.describe()
-        shared = [one.field for one in wanted if one.field in archive.fields]
+        shared = [one.field for one in wanted if archive.availability(one.field)]
         if isinstance(self.domain, LatLonGrid) and shared:
             self._share_grid(self.domain, archive, shared[0])
         return Analyses(archive, self.domain)
@@ -74,8 +79,7 @@ class Scope:
         try:
             theirs = archive.grid(field)
         except InputError:
-            self.notes.append("The truth was regridded to the forecast's grid.")
-            return
+            return  # A projected or reduced grid is brought to the forecast's.
         if theirs == own:
             return
         is_coarser = _cell_size(theirs) > 1.01 * _cell_size(own)
@@ -93,11 +97,6 @@ class Scope:
         }
         self.domain = base.model_copy(update=crop)
         self.notes.append(f"The truth's grid is not the forecast's. Scored on {self.domain}.")
-
-
-def some_of(items: Iterable[object]) -> str:
-    names = list(map(str, items))
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
 
 
 def _cell_size(grid: LatLonGrid) -> float:
@@ -122,7 +121,7 @@ def _speeds(quantities: Iterable[Quantity]) -> list[Quantity]:
 
 
 def _chosen(offered: Sequence[Quantity], asked: Selection, name: str) -> list[Quantity]:
-    menu = f"It has {some_of(one.field for one in offered)}."
+    menu = f"It has {listed(one.field for one in offered)}."
     chosen = [
         one for one in offered if one.level is None or one.level in (asked.levels or [one.level])
     ]

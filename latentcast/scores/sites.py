@@ -1,16 +1,16 @@
 """Which point of a forecast each row of observations belongs to."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
+from unicodedata import normalize
 
 import numpy as np
 
 from latentcast.errors import InputError
 from latentcast.frames import Stations
 from latentcast.grids import LatLonGrid
-from latentcast.places import STATION_COLUMNS, format_point, parse_angle
-
-SITE_COLUMNS: dict[str, tuple[str, ...]] = dict(STATION_COLUMNS)
+from latentcast.places import format_point, parse_angle
 
 # In degrees. A shared name excuses coordinates that were rounded more roughly.
 _SAME_PLACE, _SAME_PLACE_AND_NAME = 0.01, 0.1
@@ -24,16 +24,17 @@ class Sites:
         self._latitudes = np.asarray(forecast.latitudes)
         self._longitudes = np.asarray(forecast.longitudes)
         names = forecast.names if isinstance(forecast, Stations) else ()
-        self._by_name = {name.casefold(): index for index, name in enumerate(names)}
+        self._by_name = {_folded(name): index for index, name in enumerate(names)}
         self._known: dict[tuple[str, ...], int | None] = {}
-        self._on_grid: dict[tuple[str, str, float, float], int] = {}
+        self._numbers: dict[tuple[str, str, float, float], int] = {}
+        self._on_grid: list[tuple[str, str, float, float]] = []
         self._unmatched: dict[str, None] = {}
 
     def find(self, row: Mapping[str, str], where: str) -> int | None:
         """The row's station, or None if the forecast has nothing there."""
         key = tuple(row.get(column, "") for column in ("station", "id", "latitude", "longitude"))
         if key not in self._known:
-            name, code = (" ".join(text.split()) for text in key[:2])
+            name, code = (" ".join(normalize("NFC", text).split()) for text in key[:2])
             try:
                 has_place = any(key[2:]) or not (self._by_name and (name or code))
                 place = None
@@ -49,14 +50,8 @@ class Sites:
             self._known[key] = index
         return self._known[key]
 
-    def positions(self, others: Stations) -> list[int]:
-        """Where each of `others` is among the forecast's points, or -1."""
-        places = zip(others.latitudes, others.longitudes, strict=True)
-        found = (self._match(name, "", at) for name, at in zip(others.names, places, strict=True))
-        return [-1 if index is None else index for index in found]
-
     def _match(self, name: str, code: str, place: tuple[float, float] | None) -> int | None:
-        named = self._by_name.get(code.casefold(), self._by_name.get(name.casefold()))
+        named = self._by_name.get(_folded(code), self._by_name.get(_folded(name)))
         if place is None:
             return named
         eastward = (self._longitudes - place[1] + 180) % 360 - 180
@@ -73,10 +68,15 @@ class Sites:
         )
         if not (spans and self._latitudes[-1] <= latitude <= self._latitudes[0]):
             return None
-        key = (name, code, latitude, round(longitude % 360, 9))
-        return self._on_grid.setdefault(key, len(self._on_grid))
+        key = (_folded(name), _folded(code), latitude, round(longitude % 360, 9))
+        if key not in self._numbers:
+            self._numbers[key] = len(self._on_grid)
+            self._on_grid.append((name, code, *place))
+        return self._numbers[key]
 
     def stations(self, source: str) -> Stations:
+        if not self._known:
+            raise InputError(f"{source} has no rows under its header.")
         if all(index is None for index in self._known.values()):
             raise InputError(
                 f"{source} has no observations where the forecast has values. "
@@ -100,3 +100,8 @@ class Sites:
         names = list(self._unmatched)
         some = ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
         return [f"Stations left out, as the forecast has no values there: {some}."]
+
+
+def _folded(name: str) -> str:
+    """`St. Gallen` and `ST GALLEN` are one station."""
+    return re.sub(r"[\s.,_]", "", normalize("NFKC", name)).casefold()

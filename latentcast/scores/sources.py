@@ -3,27 +3,25 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache
-from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from latentcast.errors import InputError, NotFoundError
-from latentcast.fields import Field, Quantity
+from latentcast.fields import Quantity
 from latentcast.frames import Stations
 from latentcast.grids import LatLonGrid
 from latentcast.inputs import Archive
-from latentcast.sampling import Interpolation
+from latentcast.inputs.files import short_name
+from latentcast.inputs.refusals import listed
 from latentcast.scores.tally import Values
 from latentcast.variables import WINDS
 
 Input = str | os.PathLike[str] | xr.Dataset
 Domain = LatLonGrid | Stations
-
-_ENGINES = {".zarr": "zarr", ".nc": "netcdf4", ".nc4": "netcdf4"}
 
 
 class Source(ABC):
@@ -61,76 +59,50 @@ class Analyses(Source):
     """An archive's fields by valid time."""
 
     def __init__(self, archive: Archive, domain: Domain) -> None:
-        self._archive, self._sampler = archive, Sampler(archive, domain)
-        self._fields = set(archive.fields)
-        self._timeline = cache(self._find_timeline)
+        self._sampler = Sampler(archive, domain)
+        self._availability = cache(archive.availability)
         # Fields mostly have the same times, and a long archive has very many.
-        self._shared = cache(lambda times: times)
+        shared = cache(lambda times: times)
+        self.times = cache(lambda quantity: shared(frozenset(archive.times([quantity]))))
 
     def stores(self, quantity: Quantity) -> bool:
-        return quantity.field in self._fields
-
-    def times(self, quantities: Sequence[Quantity]) -> frozenset[datetime]:
-        """When any of them may have a value."""
-        parts = [part for one in quantities for part in (one, *wind_components(one))]
-        return frozenset().union(
-            *(self._timeline(one.field)[0] for one in parts if self.stores(one))
-        )
+        return self._availability(quantity.field) is not None
 
     def field(self, quantity: Quantity, time: datetime) -> Values | None:
-        times, step = self._timeline(quantity.field)
-        parts = max(quantity.window // step, 1) if quantity.window else 1
-        if any(time - part * step not in times for part in range(parts)):
-            return None
-        return self._sampler.read(quantity, time)
-
-    def _find_timeline(self, field: Field) -> tuple[frozenset[datetime], timedelta]:
-        times = self._archive.times([field])
-        step = min((later - time for time, later in pairwise(times)), default=timedelta.max)
-        return self._shared(frozenset(times)), step
+        return self._sampler.read(quantity, time) if time in self.times(quantity) else None
 
 
 class Sampler:
-    """Reads an archive on a grid or at stations."""
+    """Reads an archive on a grid, or at stations, of which those beyond its reach get NaN."""
 
     def __init__(self, archive: Archive, domain: Domain) -> None:
         self._archive, self._domain = archive, domain
-        self._interpolation = cache(lambda grid: Interpolation(grid, domain))
+        self._places = places = np.array(domain.latitudes), np.array(domain.longitudes)
+        self._covered = cache(lambda field: archive.source_grid(field).covers(*places))
 
-    def read(
-        self,
-        quantity: Quantity,
-        time: datetime,
-        start: datetime | None = None,
-        member: int | None = None,
-    ) -> Values:
-        on_grid = isinstance(self._domain, LatLonGrid)
-        grid = self._domain if on_grid else self._archive.grid(quantity.field)
-        values = self._archive.read(
-            [quantity], time, grid, init_time=start, member=member, allow_missing=True
-        )
-        return (values if on_grid else self._interpolation(grid)(values)).ravel()
+    def read(self, quantity: Quantity, time: datetime, **run: Any) -> Values:
+        """`run` names a forecast's `init_time` and `member`."""
+        archive, options = self._archive, {"allow_missing": True, **run}
+        if isinstance(self._domain, LatLonGrid):
+            return archive.read([quantity], time, self._domain, **options).ravel()
+        values, covered = np.full(self._domain.shape, np.nan), self._covered(quantity.field)
+        if covered.any():
+            north, east = (axis[covered] for axis in self._places)
+            values[covered] = archive.sample([quantity], time, north, east, **options)[0]
+        return values
 
 
-def listed(inputs: Input | Sequence[Input]) -> list[Input]:
+def as_list(inputs: Input | Sequence[Input]) -> list[Input]:
     return [inputs] if isinstance(inputs, str | os.PathLike | xr.Dataset) else list(inputs)
 
 
 def suffix_of(one: Input) -> str:
-    return "" if isinstance(one, xr.Dataset) else Path(one).suffix.lower()
+    return "" if isinstance(one, xr.Dataset) else Path(short_name(os.fspath(one))).suffix.lower()
 
 
-def peek(one: Input) -> xr.Dataset | None:
-    """A NetCDF file or Zarr store, opened lazily for what an `Archive` does not tell."""
-    if isinstance(one, xr.Dataset):
-        return one.copy()
-    if suffix_of(one) not in _ENGINES or "*" in (name := os.fspath(one)):
-        return None
-    if "://" not in name and not Path(name).expanduser().exists():
-        raise NotFoundError(f"There is no file {name}.")
-    try:
-        return xr.open_dataset(
-            name, engine=_ENGINES[suffix_of(one)], decode_timedelta=True, cache=False
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot open {name}: {error}") from None
+def name_of(parts: Sequence[Input]) -> str:
+    """With no folder or credentials."""
+    return listed(
+        "the dataset" if isinstance(one, xr.Dataset) else short_name(os.fspath(one))
+        for one in parts
+    )

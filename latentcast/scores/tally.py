@@ -95,8 +95,8 @@ class Tally:
         per_start = np.stack(list(self._against_reference.values()))
         # A field or station with gaps has fewer starts to draw from, so each pattern goes alone.
         patterns = defaultdict(list)
-        for at in np.ndindex(per_start.shape[2:]):
-            patterns[(per_start[:, 1, *at] > 0).tobytes()].append(at)
+        for field, region in np.ndindex(per_start.shape[2:]):
+            patterns[(per_start[:, 1, field, region] > 0).tobytes()].append((field, region))
         intervals = {}
         for pattern, cases in patterns.items():
             used = np.frombuffer(pattern, bool)

@@ -13,12 +13,13 @@ import numpy as np
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.grids import LatLonGrid
+from latentcast.inputs.refusals import listed
 from latentcast.progress import progress_bar
 from latentcast.scores.climatology import open_climatology
-from latentcast.scores.forecasts import Forecast, Run, open_forecast
+from latentcast.scores.forecasts import Forecast, Run
 from latentcast.scores.regions import Regions
 from latentcast.scores.results import Score, Spectrum, Starts, Verification
-from latentcast.scores.scope import Scope, some_of
+from latentcast.scores.scope import Scope
 from latentcast.scores.sources import Input, Source
 from latentcast.scores.spectra import ZonalSpectra, detail
 from latentcast.scores.tally import Tally, Values
@@ -46,8 +47,8 @@ def verify(
     `reference` is another forecast to compare with, on the starts that both have. `regions` are
     names or boxes. Each input is a path, a URL or an xarray dataset, or several of them.
     """
-    scored = open_forecast(forecast)
-    rival = None if reference is None else open_forecast(reference)
+    scored = Forecast(forecast)
+    rival = None if reference is None else Forecast(reference)
     starts, left_out, notes = _choose_starts(scored, rival, include_seen)
     end = max(start + max(scored.leads(start)) for start in starts)
     scope = Scope(scored, truth, variables, levels)
@@ -64,7 +65,8 @@ def verify(
     size = max(1, _VALUES_AT_ONCE // prod(scope.domain.shape))
     groups = [scope.quantities[at : at + size] for at in range(0, len(scope.quantities), size)]
     steps = progress_bar(product(groups, starts), len(groups) * len(starts), "start", progress)
-    scores, spectra, verified, incomplete = [], [], set(), []
+    scores, spectra, verified = [], [], set()
+    incomplete: list[Quantity] = []
     for quantities, group in groupby(steps, itemgetter(0)):
         one_pass = _Pass(quantities, scored, scope.truth, normal, rival, areas)
         verified |= {start for _, start in group if one_pass.add(start)}
@@ -78,6 +80,9 @@ def verify(
             f"{format_time(starts[0])} and end at {format_time(end)}. Give truth for those dates."
         )
     notes += [*scope.notes, *_gaps(scores, scope.quantities, incomplete, sources)]
+    for role, archive in (("truth", scope.archive), ("climatology", normal and normal.archive)):
+        if archive and archive.conversions:
+            notes.append(f"In the {role}: {'; '.join(archive.conversions)}.")
     counts = Starts(
         scored=len(verified),
         first=min(verified),
@@ -85,7 +90,13 @@ def verify(
         without_truth=len(starts) - len(verified),
         **left_out,
     )
-    return Verification(sources=sources, starts=counts, notes=notes, scores=scores, spectra=spectra)
+    return Verification(
+        sources=sources,
+        starts=counts,
+        notes=tuple(notes),
+        scores=tuple(scores),
+        spectra=tuple(spectra),
+    )
 
 
 def _choose_starts(
@@ -110,7 +121,7 @@ def _choose_starts(
             "component trained or tuned on."
         )
     for one in both:
-        if one.seen_periods is None:
+        if not one.states_seen:
             notes.append(f"{one.name} does not say which dates it trained on.")
         if len(one.members) > 1:
             notes.append(f"{one.name} is scored by the mean of its {len(one.members)} members.")
@@ -127,13 +138,13 @@ def _gaps(
 ) -> Iterator[str]:
     scored = dict.fromkeys(score.field for score in scores)
     if unscored := [one.field for one in quantities if one.field not in scored]:
-        yield f"Not scored, as forecast and truth never both have a value: {some_of(unscored)}."
+        yield f"Not scored, as forecast and truth never both have a value: {listed(unscored)}."
     if holes := [one.field for one in incomplete if one.field in scored]:
-        yield f"The forecast has holes, which lower its coverage: {some_of(holes)}."
+        yield f"The forecast has holes, which lower its coverage: {listed(holes)}."
     for rival in ("climatology", "reference"):
         compared = {score.field for score in scores if getattr(score, rival)}
         if rival in sources and (lacking := [field for field in scored if field not in compared]):
-            yield f"The {rival} has nothing to compare for: {some_of(lacking)}."
+            yield f"The {rival} has nothing to compare for: {listed(lacking)}."
     if not any(score.persistence for score in scores):
         yield "There is no persistence, as the truth lacks the start times."
     if "climatology" not in sources:

@@ -4,13 +4,14 @@ import argparse
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 from latentcast.errors import AlreadyExistsError, InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    several = {"nargs": "+", "action": "extend"}
+    several: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add("forecast", nargs="+", metavar="FORECAST", help="a forecast, or the files of a back-test")
     add(
         "--truth",

@@ -34,11 +34,13 @@ def table(days=366):
     return xr.Dataset({"2m_temperature": array})
 
 
-@pytest.mark.parametrize("stored", ["memory", "netcdf"])
+@pytest.mark.parametrize("stored", ["memory", "netcdf", "zarr"])
 def test_acc_and_the_climatologys_rmse_from_a_table_in_other_units(stored, tmp_path):
     predicted, given = forecast(TRUTH, quantities=(MSL, T2M)), table()
     if stored == "netcdf":
         given.to_netcdf(given := tmp_path / "normals.nc")
+    if stored == "zarr":
+        given.to_zarr(given := tmp_path / "normals.zarr", zarr_format=2)
     result = verify(predicted, TRUTH, climatology=given)
 
     times = predicted.valid_time.isel(lead_time=1).dt

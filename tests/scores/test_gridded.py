@@ -131,6 +131,12 @@ def test_every_file_of_a_back_test_counts_with_its_own_training_dates(tmp_path):
         assert (starts.scored, starts.seen) == (2, 1)
 
 
+def test_a_forecast_with_no_record_of_its_training_says_so():
+    assert not any("does not say" in note for note in verify(forecast(TRUTH), TRUTH).notes)
+    foreign = forecast(TRUTH).drop_attrs(deep=False)
+    assert any("does not say" in note for note in verify(foreign, TRUTH).notes)
+
+
 def test_truth_that_ends_early_is_counted():
     result = verify(forecast(TRUTH), TRUTH.isel(valid_time=slice(1, 6)))
     assert (result.starts.scored, result.starts.without_truth) == (5, 1)

@@ -104,13 +104,17 @@ def read(tmp_path, text, quantity=T2M, domain=GRID):
     "text",
     [
         "lat,lon,time,t2m\n52,11,2024-03-14T12:00,283.65",
-        "\ufeffOur stations\n\nLat;Lon;Date;Time;Temperature [°C]\n52,0;11,0;14.03.2024;12:00;10,5\n;;;;",
+        "\ufeffOur stations\n\nLat;Lon;Date;Time;Temperature [°C]\n"
+        "52,0;11,0;14.03.2024;12:00;10,5\n;;;;",
         "lat\tlon\tvalid\tt2m_degF\n52N\t11E\t3/14/2024 12:00 PM\t50.9",
         "lat,lon,time,temp_c\n52,11,2024-03-14 13:00+01:00,10.5",
         "lat,lon,time (local),temp C\n52,11,2024-03-14 13:00 UTC+1,10.5",
         "lat,lon,year,month,day,hour,2t (K)\n52,11,2024,3,14,12,283.65",
         "lat,lon,date,hour,2t (K)\n52,11,2024-03-14,12,283.65",
         "lat,lon,date,time,2t (K)\n52,11,20240314,1200,283.65",
+        "name,lat,lon,time,t2m （℃）\nSt. Gallen,52,11,2024-03-14T06,0\n"
+        "ST GALLEN,52,11,2024-03-14T12,10.5",
+        "lat,lon,date,time,t2m\n52,11,2024-03-14,2024-03-14T12,283.65",
         "lat,lon,time,t2m\n52,11,2024031412,283.65",
         "lat,lon,time,t2m\n52,11,14 Mar 2024 12:00,283.65",
         "lat,lon,time,t2m\ndeg,deg,UTC,degC\n52,11,2024-03-14T12Z,10.5",
