@@ -14,20 +14,25 @@ _GATHERED_VALUES = 2**26
 
 
 @lru_cache(maxsize=16)
-def _tables(shape: Triple, window: Triple, wrap: bool, device: torch.device) -> list[Tensor]:
-    """Each tile's queries, keys and mask, and each token's place among the queries."""
+def _tables(
+    shape: Triple, window: Triple, wrap: bool, device: torch.device, dtype: torch.dtype
+) -> list[Tensor]:
+    """Each tile's queries and keys, each token's place among the queries, and the masks."""
     tile = (min(shape[0], 4), 4, 4) if shape[0] > 1 else (1, 5, 6)
     own, halo, visible = zip(*cut_grid(shape, window, tile, wrap), strict=True)
     queries, keys = token_numbers(shape, own), token_numbers(shape, halo)
     mask = combine(np.logical_and, *visible)[:, None]
     places = np.unique(queries, return_index=True)[1]
     with torch.inference_mode(False):  # A later call may save them for its backward pass.
-        return [torch.from_numpy(table).to(device) for table in (queries, keys, mask, places)]
+        indices = (torch.from_numpy(table).to(device) for table in (queries, keys, places))
+        return [*indices, torch.from_numpy(mask).to(device, dtype).log()]
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, window: Triple, wrap_longitude: bool) -> Tensor:
     batch, depth, height, width, heads, channels = shape = q.shape
-    queries, keys, mask, places = _tables((depth, height, width), window, wrap_longitude, q.device)
+    queries, keys, places, mask = _tables(
+        (depth, height, width), window, wrap_longitude, q.device, q.dtype
+    )
     # Samples join the heads, so that one mask serves them all.
     q, k, v = (x.flatten(1, 3).transpose(0, 1).flatten(1, 2) for x in (q, k, v))
 
@@ -40,5 +45,6 @@ def attend(q: Tensor, k: Tensor, v: Tensor, window: Triple, wrap_longitude: bool
             F.scaled_dot_product_attention(gather(q, own), gather(k, halo), gather(v, halo), seen)
             for own, halo, seen in zip(*(t.split(step) for t in (queries, keys, mask)), strict=True)
         ]
-    out = torch.cat([part.transpose(1, 2) for part in parts]).flatten(0, 1).index_select(0, places)
+    parts = [part.transpose(1, 2).flatten(0, 1) for part in parts]
+    out = (torch.cat(parts) if len(parts) > 1 else parts[0]).index_select(0, places)
     return out.unflatten(1, (batch, heads)).transpose(0, 1).reshape(shape)
