@@ -30,7 +30,8 @@ class Forecast:
 
     def __init__(self, inputs: Input | Sequence[Input]) -> None:
         self.name = name_of(given := as_list(inputs))
-        parts, attributes, stations = [], [], set()
+        parts: list[Input] = []
+        attributes, stations = [], set()
         for one in given:
             tables = _tables(one)
             for table in tables:
