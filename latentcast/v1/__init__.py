@@ -1,0 +1,1 @@
+"""Messages of the `latentcast.v1` gRPC API, generated from `protos/`."""

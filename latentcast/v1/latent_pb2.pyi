@@ -1,0 +1,88 @@
+import datetime
+
+from google.protobuf import duration_pb2 as _duration_pb2
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Grid(_message.Message):
+    __slots__ = ("north", "west", "latitude_step", "longitude_step", "rows", "columns")
+    NORTH_FIELD_NUMBER: _ClassVar[int]
+    WEST_FIELD_NUMBER: _ClassVar[int]
+    LATITUDE_STEP_FIELD_NUMBER: _ClassVar[int]
+    LONGITUDE_STEP_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    north: float
+    west: float
+    latitude_step: float
+    longitude_step: float
+    rows: int
+    columns: int
+    def __init__(self, north: _Optional[float] = ..., west: _Optional[float] = ..., latitude_step: _Optional[float] = ..., longitude_step: _Optional[float] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
+
+class Tensor(_message.Message):
+    __slots__ = ("name", "dtype", "shape")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class LatentHeader(_message.Message):
+    __slots__ = ("space", "area", "init_time", "lead", "members", "encoders", "processors")
+    class EncodersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    SPACE_FIELD_NUMBER: _ClassVar[int]
+    AREA_FIELD_NUMBER: _ClassVar[int]
+    INIT_TIME_FIELD_NUMBER: _ClassVar[int]
+    LEAD_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    ENCODERS_FIELD_NUMBER: _ClassVar[int]
+    PROCESSORS_FIELD_NUMBER: _ClassVar[int]
+    space: str
+    area: Grid
+    init_time: _timestamp_pb2.Timestamp
+    lead: _duration_pb2.Duration
+    members: _containers.RepeatedScalarFieldContainer[int]
+    encoders: _containers.ScalarMap[str, float]
+    processors: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, space: _Optional[str] = ..., area: _Optional[_Union[Grid, _Mapping]] = ..., init_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., lead: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., members: _Optional[_Iterable[int]] = ..., encoders: _Optional[_Mapping[str, float]] = ..., processors: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Latent(_message.Message):
+    __slots__ = ("header", "tensors")
+    HEADER_FIELD_NUMBER: _ClassVar[int]
+    TENSORS_FIELD_NUMBER: _ClassVar[int]
+    header: LatentHeader
+    tensors: _containers.RepeatedCompositeFieldContainer[Tensor]
+    def __init__(self, header: _Optional[_Union[LatentHeader, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[Tensor, _Mapping]]] = ...) -> None: ...
+
+class Ticket(_message.Message):
+    __slots__ = ("replica", "token")
+    REPLICA_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_FIELD_NUMBER: _ClassVar[int]
+    replica: str
+    token: str
+    def __init__(self, replica: _Optional[str] = ..., token: _Optional[str] = ...) -> None: ...
+
+class LatentPiece(_message.Message):
+    __slots__ = ("data", "latent", "ticket")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    LATENT_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    latent: Latent
+    ticket: Ticket
+    def __init__(self, data: _Optional[bytes] = ..., latent: _Optional[_Union[Latent, _Mapping]] = ..., ticket: _Optional[_Union[Ticket, _Mapping]] = ...) -> None: ...

@@ -1,0 +1,111 @@
+"""Starts, latents and frames as streams. Sizes are checked before anything is allocated."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime, timedelta
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentcast.contract.latent import Latent, LatentHeader
+from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.space import Space
+from latentcast.contract.start import Start
+from latentcast.errors import InputError, LimitError, UnavailableError
+from latentcast.frames import Frame
+from latentcast.plan import MAX_LEAD, Plan
+from latentcast.v1 import forecast_pb2, gateway_pb2, latent_pb2
+from latentcast.wire.chunks import Bytes, Form, Piece, agreed, receive, send
+from latentcast.wire.messages import read_duration, read_header, read_time, write_header
+
+MAX_MEMBERS = 256
+"""In one latent."""
+
+
+def send_start(start: Start) -> Iterator[bytes]:
+    tensors = [Form(x.dtype.name, x.shape).announce(name) for name, x in start.values.items()]
+    message = forecast_pb2.Start(init_time=start.init_time, tensors=tensors)
+    return send(gateway_pb2.ForecastRequest(start=message), start.values.values())
+
+
+def start_forms(pipeline: Pipeline, start: forecast_pb2.Start) -> dict[str, Form]:
+    """By encoder digest, if the start is what those encoders read."""
+    if not start.HasField("init_time"):
+        raise InputError("Each start needs an init_time and its tensors, before its data.")
+    _check_time(read_time(start.init_time))
+    encoders = (pipeline.manifests[d] for d in pipeline.blend(t.name for t in start.tensors))
+    expected = {m.digest: Form("float32", (1, len(m.fields), *m.grid.shape)) for m in encoders}
+    return agreed(start.tensors, expected, "The start")
+
+
+def receive_start(forms: dict[str, Form], first: Piece, rest: Iterator[Piece]) -> Start:
+    values = {name: _floats(x, forms[name]) for name, x in receive(forms, first, rest).items()}
+    return Start(read_time(first.message.start.init_time), values)
+
+
+def latent_forms(space: Space, header: LatentHeader, whole: bool = True) -> dict[str, Form]:
+    """The space's tensors or, unless `whole`, only those that a step changes."""
+    return {
+        name: Form(spec.dtype, (len(header.members), *spec.shape))
+        for name, spec in space.tensors.items()
+        if whole or spec.stepped
+    }
+
+
+def send_latent(space: Space, latent: Latent[Bytes]) -> Iterator[bytes]:
+    forms = latent_forms(space, latent.header)
+    message = latent_pb2.Latent(
+        header=write_header(latent.header),
+        tensors=[forms[name].announce(name) for name in latent.tensors],
+    )
+    return send(latent_pb2.LatentPiece(latent=message), latent.tensors.values())
+
+
+def receive_latents(pipeline: Pipeline, pieces: Iterable[Piece]) -> Iterator[Latent[Bytes]]:
+    """Latents that this pipeline made. Only the first has the tensors that are not stepped."""
+    rest, whole = iter(pieces), True
+    for first in rest:
+        if not first.message.HasField("latent"):
+            if first.data:
+                raise InputError("Data came that no latent had announced.")
+            continue
+        header = read_header(first.message.latent.header)
+        pipeline.admit(header)
+        _check_time(header.init_time)
+        if not 0 < len(header.members) <= MAX_MEMBERS:
+            raise LimitError(f"A latent must hold 1 to {MAX_MEMBERS} members.")
+        if not timedelta(0) <= header.lead <= MAX_LEAD:
+            raise LimitError(f"A latent's lead must be from 0 to {MAX_LEAD.days} days.")
+        expected = latent_forms(pipeline.space, header, whole)
+        forms = agreed(first.message.latent.tensors, expected, "The latent")
+        yield Latent(header, receive(forms, first, rest))
+        whole = False
+
+
+def send_frame(frame: Frame) -> Iterator[bytes]:
+    values = Form(frame.values.dtype.name, frame.values.shape).announce("values")
+    message = forecast_pb2.Frame(init_time=frame.init_time, lead=frame.lead, values=values)
+    return send(forecast_pb2.FramePiece(frame=message), [frame.values])
+
+
+def receive_frames(plan: Plan, init_time: datetime, pieces: Iterator[Piece]) -> Iterator[Frame]:
+    """Every lead of one start, and nothing but those."""
+    form = Form("float32", (1, len(plan.quantities), *plan.selection.domain.shape))
+    for lead in plan.leads:
+        first = next(pieces, None)
+        if first is None or _times(first.message.frame) != (init_time, lead):
+            raise UnavailableError("The server's forecast ended early or out of turn. Try again.")
+        forms = agreed([first.message.frame.values], {"values": form}, "The server's frame")
+        yield Frame(init_time, lead, _floats(receive(forms, first, pieces)["values"], form))
+
+
+def _times(frame: forecast_pb2.Frame) -> tuple[datetime, timedelta]:
+    return read_time(frame.init_time), read_duration(frame.lead)
+
+
+def _check_time(init_time: datetime) -> None:
+    if init_time > datetime.max - MAX_LEAD:
+        raise InputError(f"A forecast cannot start as late as the year {init_time.year}.")
+
+
+def _floats(data: Bytes, form: Form) -> NDArray[np.float32]:
+    return data.view(np.float32).reshape(form.shape)
