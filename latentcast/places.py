@@ -25,7 +25,10 @@ STATION_COLUMNS = {
         *("longitude", "lon", "long", "lng", "longitudedeg", "londeg", "londd"),
         *("länge", "longitud"),
     ),
-    "station": ("station", "name", "stationname", "site", "sitename", "location", "city", "place"),
+    "station": (
+        *("station", "name", "stationname", "site", "sitename", "location", "locationname"),
+        *("city", "town", "place", "label", "stationsname", "ort", "nom", "nombre"),
+    ),
     "id": ("id", "stationid", "siteid", "code", "wmo", "wmoid", "icao", "stid"),
 }
 

@@ -1,5 +1,6 @@
 """Where a finished output goes, and how it gets there in one step."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -89,6 +90,7 @@ class LocalDestination(Destination):
     def publish(self, draft: Path, check: Callable[[], object]) -> None:
         check()
         if self._path.exists():
+            shutil.copymode(self._path, draft)
             # Otherwise a power cut could take the old output before the new one is on the disk.
             for path in (draft, *draft.rglob("*")):
                 sync(path)

@@ -17,7 +17,7 @@ from latentcast.plots.styles import INK, MUTED
 _OUTLINE_STYLES = {
     "coasts": ("#5c5140", 0.5),
     "lakes": ("#5c5140", 0.4),
-    "borders": ("#7d7468", 0.35),
+    "borders": ("#5c5140", 0.35),
 }
 
 
@@ -80,7 +80,7 @@ class Canvas:
             axes.add_collection(tint)
         for name, (colour, width) in _OUTLINE_STYLES.items():
             if name != "borders" or not self._whole:
-                width *= 0.8 if self._whole else 1.2
+                width *= 0.8 if self._whole else 1.4
                 line = self._outline(name)
                 axes.plot(*line, color=colour, linewidth=width, zorder=3)[0].set_clip_path(frame)
         for collection in axes.collections:

@@ -38,7 +38,7 @@ def meteogram(
     if view.is_ensemble:
         notes.append("bands: 10-90% and all")
     if truth:
-        notes.append("dots: truth")
+        notes.append("circles: truth")
     top = 0.0 if len(stations) == 1 else 0.3
     page = Page(
         0.3 + width * len(stations),
@@ -63,7 +63,9 @@ def meteogram(
             )
             _series(axes, quantity, times, style.show(values[:, :, column]))
             dots = np.array([each[stations[column]] for each in observed.values()])
-            axes.plot(np.array(list(observed), "M8[s]"), style.show(dots), "o", color=INK, ms=3)
+            axes.plot(
+                np.array(list(observed), "M8[s]"), style.show(dots), "o", color=INK, mfc="w", ms=4.5
+            )
             axes.set_title(
                 f"{label(quantity)} ({style.units})",
                 loc="left",

@@ -183,4 +183,4 @@ def _still(figure: Figure) -> Image.Image:
     figure.savefig(picture, format="tiff", dpi=100)
     # A figure is a cycle of references, so earlier maps' contours would pile up.
     gc.collect()
-    return Image.open(picture).convert("RGB").quantize(255, Image.Quantize.FASTOCTREE)
+    return Image.open(picture).convert("RGB").quantize(255, Image.Quantize.MEDIANCUT)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
-from latentcast.errors import InputError, NotFoundError
+from latentcast.errors import DamagedError, InputError, NotFoundError
 from latentcast.fields import Field, Quantity
 from latentcast.frames import Layout, Stations
 from latentcast.grids import LatLonGrid
@@ -90,7 +91,7 @@ def _from_grib(name: str) -> Source:
 
 def _read_csv(name: str) -> xr.Dataset:
     """The table that `CsvWriter` writes, with each column as a variable of its own."""
-    table = pd.read_csv(name, converters={"station": lambda text: text.removeprefix("'")})
+    table = pd.read_csv(name, converters={"station": partial(re.sub, r"^'(?=[-+=@])", "")})
     table["init_time"] = pd.to_datetime(table["init_time"]).dt.tz_localize(None)
     table["lead_time"] = pd.to_timedelta(table["lead_hours"], unit="h").dt.round("min")
     places = table.groupby("station", sort=False)[["latitude", "longitude"]].first().to_xarray()
@@ -144,7 +145,10 @@ def _from_dataset(dataset: xr.Dataset, name: str) -> Source:
         array = dataset[quantity.variable].isel(member=member, missing_dims="ignore")
         labels: dict[str, Any] = {"init_time": time, "lead_time": lead, "level": quantity.level}
         array = array.sel({axis: label for axis, label in labels.items() if axis in array.dims})
-        return array.transpose(*place).values
+        try:
+            return array.transpose(*place).values
+        except (OSError, RuntimeError, ValueError) as error:
+            raise DamagedError(f"{quantity.field} in {name} cannot be read: {error}") from None
 
     return Source(layout, read)
 

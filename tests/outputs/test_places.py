@@ -133,7 +133,7 @@ def test_doubtful_points_are_refused(typed, cause):
     [
         "name,lat,lon\nZürich,47.5,8.25\nLa Paz,-16.5,-68.125",
         "\ufeffStation;LONGITUDE;Latitude\r\nZürich;8,25;47,5\r\n;;\r\nLa Paz;-68,125;-16,5\r\n",
-        'Sites with lat and lon,,,\n\nname,lat,lon,\nZürich,"47,5","8,25",\n La Paz , -16.5,-68.125,\n',
+        'Site lat and lon,,,\n\nname,lat,lon,\nZürich,"47,5","8,25",\n La Paz , -16.5,-68.125,\n',
         "sep=\t\nStation name\tLat (°N)\tLon [°E]\nZürich\t47.5\t8.25\nLa Paz\t16.5 S\t68.125 W\n",
         '# name lat lon\nZürich   47.5  8.25\n# a note\n"La Paz" -16.5 -68.125\n',
         ",id,name,lat,lon,height\n0,1,Zürich,47.5,8.25,400\n1,2,La Paz,-16.5,-68.125\n",

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 from PIL import Image
 
-from latentcast.errors import InputError
+from latentcast.errors import DamagedError, InputError
 from latentcast.frames import Frame
 from latentcast.grids import LatLonGrid
 from latentcast.outputs import to_dataset
@@ -215,6 +215,7 @@ def test_every_format_is_read_back(tmp_path, suffix):
         (["--member", "1"], "no member 1"),
         (["--variables", "t"], "t@500, t@850"),
         (["--variables", "q"], "no variable 'q'"),
+        (["--points", "-33.9,151.2"], "33.9S 151.2E is outside"),
         (["--area", "50,0,50,10"], "Widen the area"),
         (["-o", "map.bmp"], "must end in .png"),
         (["--points", "50,0", "--animate"], "not points"),
@@ -246,3 +247,10 @@ def test_real_storms_are_found(real_data):
     lows = peaks(-pressure.values, LatLonGrid.globe(73, 144))
     assert pressure.values[lows[0]] == pressure.min()
     assert 10 < len(lows) < 40
+
+
+def test_a_damaged_store_is_named(tmp_path):
+    write(path := tmp_path / "out.zarr", make_layout(quantities=[MSL]))
+    (path / "msl" / "0.0.0.0").write_bytes(b"not a chunk" * 9)
+    with pytest.raises(DamagedError, match=r"msl in .*out\.zarr"):
+        plot(path)

@@ -321,3 +321,10 @@ def test_memory_is_flat_in_the_number_of_leads(tmp_path, suffix):
 
     frame_bytes = 361 * 730 * 4
     assert peak(30) < peak(3) + 5 * frame_bytes
+
+
+def test_a_private_output_stays_private_when_replaced(tmp_path):
+    write(path := tmp_path / "a.nc", layout_for("nc", 1))
+    path.chmod(0o600)
+    write(path, layout_for("nc", 2), overwrite=True)
+    assert path.stat().st_mode & 0o777 == 0o600
