@@ -74,10 +74,16 @@ def write(frames: Iterable[Frame], layout: Layout, path: Path) -> None:
 
 
 def frames_of(layout: Layout, values: NDArray[np.float32]) -> Iterator[Frame]:
-    """The weather moves east. Each frame is a new array, so keeping any shows in the memory."""
+    """The weather moves east and changes, since a compressor would spot exact copies.
+
+    Each frame is a new array, so keeping any shows in the memory.
+    """
+    fields = values[:, : len(layout.quantities)]
     for time in layout.init_times:
         for index, lead in enumerate(layout.leads):
-            yield Frame(time, lead, np.roll(values[:, : len(layout.quantities)], 9 * index, -1))
+            moved = np.roll(fields, 9 * (index + 1), -1)
+            moved += (fields - moved) * 0.1
+            yield Frame(time, lead, moved)
 
 
 def _megabytes(path: Path) -> float:
