@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import cache
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -48,7 +48,8 @@ class Archive:
     @classmethod
     def open(cls, inputs: Sequence[Input]) -> Self:
         """Paths, globs, folders, fsspec URLs and xarray datasets that together make one source."""
-        return cls(open_inputs(inputs if isinstance(inputs, list | tuple) else [inputs]))  # type: ignore[list-item]
+        alone = isinstance(inputs, str | os.PathLike) or hasattr(inputs, "dims")
+        return cls(open_inputs([cast(Input, inputs)] if alone else list(inputs)))
 
     def close(self) -> None:
         self._opened.release()
@@ -114,7 +115,7 @@ class Archive:
     ) -> Literal["stored", "derived"] | None:
         """Whether the field can be read at `time` or, with none, at any time."""
         if time is not None:
-            moment = self.moment(time, None, self._any_member)
+            moment = self._moment(time, None, self._any_member)
             if moment.candidates(field):
                 return "stored"
             return "derived" if moment.recipe(field) else None
@@ -139,7 +140,7 @@ class Archive:
             found.setdefault(to_time(init), []).append(timedelta(seconds=lead))
         return found
 
-    def moment(self, time: datetime, init_time: datetime | None, member: int | None) -> Moment:
+    def _moment(self, time: datetime, init_time: datetime | None, member: int | None) -> Moment:
         """The reader of one valid time. With no member named, it reads the control."""
         if self.members and member is None and (0 in self.members or len(self.members) == 1):
             member = self.members[0]
@@ -175,7 +176,7 @@ class Archive:
                 self._notes.add(f"{method} regridding from {slab.grid}")
             return move(slab.values, nature)
 
-        moment = self.moment(time, init_time, member)
+        moment = self._moment(time, init_time, member)
         return self._gather(quantities, moment, grid.shape, place, allow_missing)
 
     def sample(
@@ -208,7 +209,7 @@ class Archive:
         def place(slab: Slab, nature: Nature) -> Values:
             return mover(slab.grid)(slab.values, nature)
 
-        moment = self.moment(time, init_time, member)
+        moment = self._moment(time, init_time, member)
         return self._gather(quantities, moment, north.shape, place, allow_missing)
 
     def _gather(
@@ -253,7 +254,7 @@ class Archive:
     def _run(self, task: Callable[[int], None], order: list[int]) -> None:
         points = self.catalogue.series[self.fields[0]][0].grid.size
         threads = min(len(order), os.cpu_count() or 1, _THREADS)
-        if threads < 2 or not self._opened.only_grib or points < _THREADED_POINTS:
+        if threads < 2 or not self._opened.parallel or points < _THREADED_POINTS:
             for index in order:
                 task(index)
             return

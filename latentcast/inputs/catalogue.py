@@ -49,8 +49,9 @@ class Catalogue:
         for one in series:
             self.series[one.field].append(one)
         self.series = dict(self.series)
-        numbers = {one.member for group in self.series.values() for one in group}
-        self.members = tuple(sorted(number for number in numbers if number is not None))
+        # Beside numbered members of the same field, one with no number is the control.
+        numbers = ({one.member for one in group} for group in self.series.values())
+        self.members = tuple(sorted({n or 0 for some in numbers if some != {None} for n in some}))
         self._indexes: dict[tuple[Timeline, ...], _Index] = {}
         self._found: dict[tuple[Field, int | None], tuple[list[Series], list[Series], _Index]] = {}
 

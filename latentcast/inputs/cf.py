@@ -13,6 +13,7 @@ from latentcast.inputs.cf_axes import Horizontal, horizontal, mapped, role_of
 from latentcast.inputs.cf_chunks import ChunkCache, MapReader
 from latentcast.inputs.cf_names import Position, fields_in, label, lies_along_grid, stated_reduction
 from latentcast.inputs.cf_times import Clock, clock
+from latentcast.inputs.files import File
 from latentcast.inputs.naming import our_name, over_time
 from latentcast.inputs.series import UNSTATED, Series
 from latentcast.regrid.axes import Values
@@ -24,12 +25,13 @@ _TIME_ROLES = ("time", "init", "lead", "valid")
 
 
 class DatasetReader:
-    """`owned` says that the dataset is a file which may be closed between reads."""
+    """`file` is where the dataset came from, unless it is the user's own."""
 
-    def __init__(self, dataset: xr.Dataset, name: str, cache: ChunkCache, owned: bool) -> None:
+    def __init__(self, dataset: xr.Dataset, file: File | None, cache: ChunkCache) -> None:
         self.skipped: dict[str, str] = {}
         """By variable, why it gave no series."""
-        self._dataset, self._name, self._cache, self._owned = dataset, name, cache, owned
+        self._dataset, self._file, self._cache = dataset, file, cache
+        self._name = file.name if file else "the dataset"
         self._roles = {
             key: role
             for key, variable in dataset.variables.items()
@@ -91,6 +93,12 @@ class DatasetReader:
                 raise InputError("it has no latitudes and longitudes")
             return
         roles = {role: self._dataset.variables[name] for role, name in names.items()}
+        for dim in set(variable.dims) - set(self._dataset.variables):
+            if (
+                role_of(dim, counted := xr.Variable(dim, np.arange(variable.sizes[dim])))
+                == "member"
+            ):
+                roles.setdefault("member", counted)
         units = str(variable.attrs.get("units", "")).strip() or None
         found = label(key, variable.attrs, units)
         fields = fields_in(found, units, variable, roles)
@@ -101,9 +109,10 @@ class DatasetReader:
         entry = VARIABLES.get(fields[0][0].variable)
         reduction = (entry and entry.reduction) or stated_reduction(variable.attrs)
         window: int | str = found.window or (UNSTATED if reduction else 0)
-        if stated := variable.attrs.get("window"):
-            is_name = stated in self._dataset.variables
-            window = stated if is_name else int(parse_duration(stated).total_seconds())
+        if (stated := str(variable.attrs.get("window", ""))) in self._dataset.variables:
+            window = stated
+        elif stated and reduction:
+            window = int(parse_duration(stated).total_seconds())
         times, assumption = self._clock(names, window), None
         if times and reduction == "mean" and times.monthly:
             # Monthly models take a month's mean as the state, under the file's own date.
@@ -117,8 +126,15 @@ class DatasetReader:
         for dim, size in variable.sizes.items():
             if size > 1 and dim not in understood and dim != "expver":
                 raise InputError(f"its dimension {dim} is not a time, a level or a member")
-        file = self._dataset if self._owned else None
-        reader = MapReader(variable, plane, self._cache, file, f"{key} in {self._name}")
+        reader = MapReader(
+            variable,
+            plane,
+            self._cache,
+            f"{key} in {self._name}",
+            closable=self._dataset if self._file and self._file.format == "netcdf" else None,
+            remote=self._file is not None and not self._file.is_local,
+            unwritten=_unwritten(variable) if entry and not entry.non_negative else None,
+        )
         for (field, level), (member, number) in product(fields, members):
             yield Series(
                 over_time(field, reduction),
@@ -162,6 +178,14 @@ def _load(
     for version in range(1, versions):
         values = np.where(np.isnan(values), reader.read(position | {"expver": version}), values)
     return values
+
+
+def _unwritten(variable: xr.Variable) -> float | None:
+    """What Zarr 3 gives for a chunk that was never written. It is not marked as missing."""
+    fill = variable.encoding.get("fill_value")
+    if fill is None or np.isnan(fill):
+        return None
+    return fill * variable.encoding.get("scale_factor", 1) + variable.encoding.get("add_offset", 0)
 
 
 def _members(axis: xr.Variable | None) -> list[tuple[int | None, Position]]:

@@ -124,6 +124,8 @@ def _rising(dataset: xr.Dataset, dim: Hashable) -> slice:
 def pressures(coordinate: xr.Variable) -> list[float]:
     """Levels in hPa. With no units, values above any surface pressure in hPa are in Pa."""
     values = np.atleast_1d(coordinate.values).astype(np.float64)
+    if "units" not in coordinate.attrs and len(values) > 3 and np.all(abs(np.diff(values)) == 1):
+        raise InputError("its levels have no units, and look like the numbers of model levels")
     units = coordinate.attrs.get("units") or ("Pa" if values.max() > 1100 else "hPa")
     scale = scale_between(str(units), "hPa")
     if scale is None:

@@ -4,12 +4,14 @@ import math
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping
+from contextlib import nullcontext
 
 import numpy as np
 import xarray as xr
 
-from latentcast.errors import DamagedError, LatentcastError, UnavailableError
+from latentcast.errors import DamagedError, LatentcastError
 from latentcast.inputs.cf_axes import Horizontal
+from latentcast.inputs.files import reaching
 from latentcast.regrid.axes import Values
 
 _KEPT_BYTES = 16 << 20
@@ -56,18 +58,27 @@ class ChunkCache:
 
 
 class MapReader:
-    """Reads the maps of one variable. `file` is its dataset, if that is ours to close."""
+    """Reads the maps of one variable.
+
+    `closable` is its file, if that is ours to close. A map that is `unwritten` at every point is
+    missing.
+    """
 
     def __init__(
         self,
         variable: xr.Variable,
         plane: Horizontal,
         cache: ChunkCache,
-        file: xr.Dataset | None,
         where: str,
+        *,
+        closable: xr.Dataset | None,
+        remote: bool,
+        unwritten: float | None,
     ) -> None:
-        self._variable, self._plane, self._cache = variable, plane, cache
-        self._file, self._where = file, where
+        self._variable, self._plane, self._cache, self._where = variable, plane, cache, where
+        self._closable, self._remote, self._unwritten = closable, remote, unwritten
+        # Keys that held `self` would make a cycle, and keep files open after the archive is gone.
+        self._key = object()
         outer = [dim for dim in variable.dims if dim not in plane.dims]
         self._axes = [variable.dims.index(dim) for dim in (*outer, *plane.dims)]
         stored = variable.encoding.get("preferred_chunks", {})
@@ -80,27 +91,29 @@ class MapReader:
         splits = [divmod(position.get(dim, 0), size) for dim, size in self._chunks.items()]
         numbers = tuple(number for number, _ in splits)
         with LOCK:
-            block = self._cache.get((self, numbers))
+            block = self._cache.get((self._key, numbers))
             if block is None:
                 block = self._load(numbers)
-                self._cache.put((self, numbers), block)
-        return self._plane.arrange(block[tuple(offset for _, offset in splits)])
+                self._cache.put((self._key, numbers), block)
+        values = self._plane.arrange(block[tuple(offset for _, offset in splits)])
+        if self._unwritten is not None and np.all(values == np.float32(self._unwritten)):
+            return np.full_like(values, np.nan)
+        return values
 
     def _load(self, numbers: tuple[int, ...]) -> Values:
         ranges = {
             dim: slice(number * size, (number + 1) * size)
             for (dim, size), number in zip(self._chunks.items(), numbers, strict=True)
         }
-        if self._file is not None:
-            self._cache.using(self._file)
+        if self._closable is not None:
+            self._cache.using(self._closable)
         try:
-            block = self._variable.isel(ranges).values
-        except (LatentcastError, MemoryError):
+            with reaching(self._where) if self._remote else nullcontext():
+                block = self._variable.isel(ranges).values
+        except (LatentcastError, MemoryError, FileNotFoundError):
             raise
-        except (ConnectionError, TimeoutError) as error:
-            raise UnavailableError(f"Cannot reach {self._where}. Try again later.") from error
         except Exception as error:  # Each codec has errors of its own.
             raise DamagedError(
-                f"{self._where} is damaged ({type(error).__name__}: {error}). Fetch it again."
+                f"{self._where} is damaged ({type(error).__name__}). Fetch it again."
             ) from error
         return block.astype(np.float32, copy=False).transpose(self._axes)

@@ -15,14 +15,15 @@ from latentcast.variables import VARIABLES
 
 Position = dict[Hashable, int]
 
-_CELL_METHODS: dict[str, Reduction] = {
+CELL_METHODS: dict[str, Reduction] = {
     "sum": "sum",
     "mean": "mean",
     "minimum": "min",
     "maximum": "max",
 }
 _ALONG_GRID = {"x_wind": "u", "y_wind": "v", "grid_eastward_wind": "u", "grid_northward_wind": "v"}
-_WGRIB2_LEVELS = {"m above ground": "{}m", "mb": "{}hPa", "hybrid level": "hybrid{}"}
+_WGRIB2_LEVELS = {"maboveground": "{}m", "mb": "{}hPa", "hybridlevel": "hybrid{}"}
+_WGRIB2_NAME = re.compile(r"[A-Z0-9]+_(\d+(maboveground|mb)|meansealevel|surface)")
 
 
 class Label(NamedTuple):
@@ -34,8 +35,9 @@ class Label(NamedTuple):
 
 
 def label(key: str, attrs: Mapping[Hashable, Any], units: str | None) -> Label:
-    if "short_name" in attrs and isinstance(attrs.get("level"), str) and "_" in key:
-        return Label(key.partition("_")[0], _wgrib2_surface(attrs["level"]))
+    if ("short_name" in attrs and "level" in attrs and "_" in key) or _WGRIB2_NAME.fullmatch(key):
+        name, _, level = key.partition("_")
+        return Label(name, _wgrib2_surface(level))
     if our_name(key, units):
         # ECMWF's mx2t6 and 10fg3.
         hours = re.fullmatch(r"(?:m[xn]2t|10fg)([36])", key)
@@ -47,16 +49,17 @@ def label(key: str, attrs: Mapping[Hashable, Any], units: str | None) -> Label:
     standard = str(attrs.get("standard_name"))
     standard = _ALONG_GRID.get(standard, standard)
     # A name from GRIB is exact, where a standard name also covers near-synonyms such as mslet.
-    exact = "GRIB_paramId" in attrs or "window" in attrs or "mslet" in key.lower()
+    exact = "GRIB_paramId" in attrs or key.partition("_")[0] in VARIABLES or "mslet" in key.lower()
     return Label(standard if our_name(standard, units) and not exact else key)
 
 
 def _wgrib2_surface(level: str) -> str:
-    if match := re.fullmatch(rf"([\d.]+) ({'|'.join(_WGRIB2_LEVELS)})", level):
-        return _WGRIB2_LEVELS[match[2]].format(match[1])
-    if level.startswith("entire atmosphere"):
+    """wgrib2 drops the spaces from a level's name, and writes 0.4 as `0D4`."""
+    if match := re.fullmatch(rf"(\d+(?:D\d+)?)({'|'.join(_WGRIB2_LEVELS)})", level):
+        return _WGRIB2_LEVELS[match[2]].format(match[1].replace("D", "."))
+    if level.startswith("entireatmosphere"):
         return "atmosphere"
-    return "meanSea" if level == "mean sea level" else re.sub(r"\W", "", level)
+    return "meanSea" if level == "meansealevel" else level
 
 
 def fields_in(
@@ -96,7 +99,7 @@ def fields_in(
 def stated_reduction(attrs: Mapping[Hashable, Any]) -> Reduction | None:
     """What the variable's attributes say was done over time."""
     if method := re.search(r"time: (\w+)", str(attrs.get("cell_methods"))):
-        return _CELL_METHODS.get(method[1])
+        return CELL_METHODS.get(method[1])
     return STEP_TYPES.get(str(attrs.get("GRIB_stepType")))
 
 

@@ -91,9 +91,6 @@ def reaching(name: str) -> Iterator[None]:
 class Finder:
     """Downloads and unpacked files lie in a temporary folder for as long as this lives."""
 
-    def __init__(self) -> None:
-        self._seen: set[tuple[int, str]] = set()
-
     @cached_property
     def _scratch(self) -> str:
         folder = tempfile.mkdtemp(prefix="latentcast-")
@@ -103,41 +100,45 @@ class Finder:
     def find(self, location: str) -> list[File]:
         name = short_name(location)
         if "://" not in location:
-            return self._find(_LOCAL, location, name, shown=location)
+            return self._find(_LOCAL, location, shown=location)
         protocol = location.split("::")[0].partition("://")[0]
         if protocol not in fsspec.available_protocols():
             raise InputError(f"Cannot read {protocol}:// addresses. Use a path, https, s3 or gs.")
         with reaching(name):
-            system, path = fsspec.core.url_to_fs(location)
             if not protocol.startswith("http"):
-                return self._find(system, path, name, shown=name)
+                return self._find(*fsspec.core.url_to_fs(location), shown=name)
+            import aiohttp
+
+            # By default a download would be cut off after five minutes, however well it is going.
+            timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=120)
+            system, path = fsspec.core.url_to_fs(location, client_kwargs={"timeout": timeout})
             # A web server need not list folders or serve parts of files.
             if ".zarr" in name:
                 return [File(system, path, name, "zarr")]
             with system.open(path, block_size=0) as stream:
                 return list(self._file(_LOCAL, self._copy(stream, name), name, named=True))
 
-    def _find(
-        self, system: fsspec.AbstractFileSystem, path: str, name: str, shown: str
-    ) -> list[File]:
+    def _find(self, system: fsspec.AbstractFileSystem, path: str, shown: str) -> list[File]:
         if path and system.exists(path):
             matches, named = [system._strip_protocol(path)], True
         else:
             matches, named = sorted(system.glob(path)) if glob.has_magic(path) else [], False
         if not matches:
             raise NotFoundError(f"There is no file {shown or repr(shown)}. Check the path.")
-        files = [file for match in matches for file in self._walk(system, match, named)]
-        if not files and not (named and system.isfile(matches[0])) and not self._seen:
+        seen: set[str] = set()
+        files = [file for match in matches for file in self._walk(system, match, named, seen)]
+        if not files:
             raise InputError(f"{shown} holds no GRIB, NetCDF or Zarr data. Check the path.")
         return files
 
-    def _walk(self, system: fsspec.AbstractFileSystem, path: str, named: bool) -> Iterator[File]:
-        name = PurePosixPath(path).name
-        identity = id(system), os.path.realpath(path) if system is _LOCAL else path
-        if identity in self._seen:
+    def _walk(
+        self, system: fsspec.AbstractFileSystem, path: str, named: bool, seen: set[str]
+    ) -> Iterator[File]:
+        name, real = PurePosixPath(path).name, os.path.realpath(path) if system is _LOCAL else path
+        if real in seen:  # Links may lead in a circle.
             return
-        self._seen.add(identity)
-        if len(self._seen) > MAX_FILES:
+        seen.add(real)
+        if len(seen) > MAX_FILES:
             raise LimitError(f"The input has more than {MAX_FILES:,} files. Name fewer.")
         if not system.isdir(path):
             yield from self._file(system, path, name, named)
@@ -148,7 +149,7 @@ class Finder:
         else:
             for child in sorted(system.ls(path, detail=False)):
                 if not PurePosixPath(child).name.startswith("."):
-                    yield from self._walk(system, child, named=False)
+                    yield from self._walk(system, child, False, seen)
 
     def _file(
         self, system: fsspec.AbstractFileSystem, path: str, name: str, named: bool
@@ -163,7 +164,9 @@ class Finder:
                 with system.open(path) as stream:
                     path = self._copy(stream, name)
             yield File(_LOCAL, path, name, "netcdf", size)
-        elif head.startswith(b"PK\x03\x04") or suffix in _COMPRESSIONS:
+        elif suffix in _COMPRESSIONS or (
+            head.startswith(b"PK\x03\x04") and (named or suffix in {".zip", *_SUFFIXES})
+        ):
             inner = [
                 file
                 for copy, inner_name in self._unpack(system, path, name, suffix)

@@ -19,6 +19,8 @@ from latentcast.inputs.grib_names import Product, product
 from latentcast.inputs.series import Series, Timeline, to_seconds
 from latentcast.regrid.axes import Values
 
+THREADED = "ECCODES_THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
+
 _COLUMNS = 6
 """What is kept of a message: valid time, lead, window, file, offset and length."""
 

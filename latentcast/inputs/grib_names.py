@@ -10,12 +10,12 @@ from latentcast.inputs.naming import STEP_TYPES, field_of, over_time
 from latentcast.inputs.series import UNSTATED
 from latentcast.variables import VARIABLES, Variable
 
-_PRESSURE, _GROUND, _HEIGHT = 100, 1, 103
+_PRESSURE, _HEIGHT = 100, 103  # Code table 4.5.
 _GRIB_UNITS = {"tp": "kg m-2", "tcc": "%"}
 _STATISTICS: dict[int, Reduction] = {0: "mean", 1: "sum", 2: "max", 3: "min"}
 
 # Product templates that hold a plain value, and not a probability, a percentile or a spread.
-_PLAIN_TEMPLATES = (0, 1, 8, 11)
+_PLAIN_TEMPLATES = (0, 1, 8, 11, 60, 61)
 # ECMWF's data types that are statistics of an ensemble, though GRIB 1 names them as the variable.
 _ENSEMBLE_STATISTICS = ("em", "es", "ep", "efi", "sot")
 # GRIB 1 gives these as instants, and ECMWF's names give their windows in hours.
@@ -83,19 +83,14 @@ def product(handle: Any) -> Product:
 
 def _grib2_field(get: Any, reduction: Reduction | None) -> tuple[Field, str | None]:
     """The table's own codes come first: ecCodes' names change between versions and centres."""
-    surface, level = get("typeOfFirstFixedSurface", int), None
-    if get("scaledValueOfFirstFixedSurface") != eccodes.CODES_MISSING_LONG:
-        scale = get("scaleFactorOfFirstFixedSurface")
-        level = get("scaledValueOfFirstFixedSurface") / 10.0 ** (scale if abs(scale) < 30 else 0)
+    surface, level = get("typeOfFirstFixedSurface", int), _surface_value(get, "First")
     code = get("discipline"), get("parameterCategory"), get("parameterNumber")
     entry = _BY_CODE.get((*code, surface, level if surface == _HEIGHT else None, reduction))
     top = get("typeOfSecondFixedSurface", int)
     if entry and entry.grib and top == (entry.grib.top or 255):
-        hectopascals = level / 100 if level and surface == _PRESSURE else None
-        return field_of(entry.name, None, hectopascals, None), _GRIB_UNITS.get(
-            entry.name, entry.units
-        )
-    return _named_field(get, level and level / 100 if surface == _PRESSURE else level)
+        field = Field(entry.name, level / 100 if level and surface == _PRESSURE else None)
+        return field, _GRIB_UNITS.get(entry.name, entry.units)
+    return _named_field(get, level / 100 if level and surface == _PRESSURE else level)
 
 
 def _named_field(get: Any, level: float | None) -> tuple[Field, str | None]:
@@ -115,16 +110,18 @@ def _named_field(get: Any, level: float | None) -> tuple[Field, str | None]:
         surface = f"{level or 0:g}m"
     elif surface.endswith("Layer") and (bottom := _second_level(get)) is not None:
         surface += f"{level or 0:g}to{bottom:g}" if level or bottom else ""
-    elif level:
+    elif level and surface not in ("surface", "meanSea"):
         surface += f"{level:g}"
     return field_of(name, units, None, surface), units
 
 
 def _second_level(get: Any) -> float | None:
-    if get("edition") == 1:
-        return get("bottomLevel", float)
-    value = get("scaledValueOfSecondFixedSurface")
-    if value == eccodes.CODES_MISSING_LONG:
+    return get("bottomLevel", float) if get("edition") == 1 else _surface_value(get, "Second")
+
+
+def _surface_value(get: Any, which: str) -> float | None:
+    """ecCodes' own `level` is a whole number, so 0.4 hPa would be lost."""
+    value, scale = (get(f"{part}Of{which}FixedSurface") for part in ("scaledValue", "scaleFactor"))
+    if value in (None, eccodes.CODES_MISSING_LONG):
         return None
-    scale = get("scaleFactorOfSecondFixedSurface")
-    return value / 10.0 ** (scale if abs(scale) < 30 else 0)
+    return value / 10.0 ** (0 if scale == eccodes.CODES_MISSING_LONG else scale)

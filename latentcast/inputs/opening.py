@@ -1,7 +1,7 @@
 """Index the metadata of whatever was given as input."""
 
+import glob
 import os
-import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -23,7 +23,8 @@ class Opened(NamedTuple):
     catalogue: Catalogue
     finder: Finder
     release: Callable[[], None]
-    only_grib: bool
+    parallel: bool
+    """Whether maps can be decoded on several threads at once."""
 
 
 def open_inputs(inputs: Sequence[Input]) -> Opened:
@@ -32,17 +33,20 @@ def open_inputs(inputs: Sequence[Input]) -> Opened:
     finder, files, datasets, names = Finder(), [], [], []
     for one in inputs:
         if isinstance(one, str | os.PathLike):
-            files += finder.find(os.fspath(one))
-            names.append(short_name(os.fspath(one)))
+            found, name = finder.find(os.fspath(one)), short_name(os.fspath(one))
+            files += found
+            names += [file.name for file in found] if glob.has_magic(name) else [name]
         else:
             datasets.append(one)
             names.append("the dataset")
+    files = list({(id(file.system), file.path): file for file in files}.values())
+    threaded = False
     series: list[Series] = []
     skipped: dict[str, str] = {}
     if gribs := [file for file in files if file.format == "grib"]:
-        from latentcast.inputs.grib import GribReader
+        from latentcast.inputs.grib import THREADED, GribReader
 
-        reader = GribReader()
+        reader, threaded = GribReader(), THREADED
         for file in gribs:
             reader.add(file)
         series += reader.series()
@@ -50,12 +54,11 @@ def open_inputs(inputs: Sequence[Input]) -> Opened:
     others = [*(file for file in files if file.format != "grib"), *datasets]
     release = _index_datasets(others, series, skipped) if others else lambda: None
     catalogue = Catalogue(listed(names, most=3), series, skipped)
-    weakref.finalize(catalogue, release)
     if not series:
         if skipped:
             raise InputError(f"Cannot read {next(iter(skipped.values()))}.")
         raise InputError(f"{catalogue.name} holds no field with latitudes and longitudes.")
-    return Opened(catalogue, finder, release, only_grib=not others)
+    return Opened(catalogue, finder, release, threaded and not others)
 
 
 def _index_datasets(
@@ -73,10 +76,10 @@ def _index_datasets(
             source = source.to_dataset()
         if isinstance(source, File):
             with LOCK, open_dataset(source) as dataset:
-                reader = DatasetReader(dataset, source.name, cache, owned=source.format == "netcdf")
+                reader = DatasetReader(dataset, source, cache)
                 series += reader.series()
         elif isinstance(source, xr.Dataset):
-            reader = DatasetReader(source, "the dataset", cache, owned=False)
+            reader = DatasetReader(source, None, cache)
             series += reader.series()
         else:
             kind = type(source).__name__

@@ -45,7 +45,10 @@ class Weights(NamedTuple):
         """Categories have no mean, so they take the heaviest input alone."""
         if nature != "category":
             return self
-        indices = np.take_along_axis(self.indices, self.weights.argmax(1)[:, None], 1)
+        # Of inputs that weigh about the same, the middle one is the nearest.
+        off_centre = np.abs(self.weights.cumsum(1) - self.weights / 2 - 0.5)
+        best = (self.weights * (1 - off_centre / 2)).argmax(1)
+        indices = np.take_along_axis(self.indices, best[:, None], 1)
         return Weights(indices, np.ones(indices.shape, np.float32))
 
 
@@ -78,7 +81,7 @@ def cell_edges(centres: Degrees) -> Degrees:
     return (padded[1:] + padded[:-1]) / 2
 
 
-def _coarsens(source: Degrees, step: float) -> bool:
+def coarsens(source: Degrees, step: float) -> bool:
     return len(source) > 1 and step > 1.01 * float(np.median(np.abs(np.diff(source))))
 
 
@@ -93,7 +96,7 @@ def latitude_weights(source: Degrees, target: Degrees, step: float, caps: Degree
     Both axes run north to south. Target rows that are `step` apart get area means if that is
     coarser than the source, and are otherwise interpolated.
     """
-    if _coarsens(source, step):
+    if coarsens(source, step):
         edges = cell_edges(-source).clip(-90, 90)
         edges[0], edges[-1] = -90 if 90 in caps else edges[0], 90 if -90 in caps else edges[-1]
         lows, highs = ((-target + half).clip(-90, 90) for half in (-step / 2, step / 2))
@@ -108,7 +111,7 @@ def longitude_weights(source: Degrees, wraps: bool, target: Degrees, step: float
     """As `latitude_weights`, for rising longitudes under any convention."""
     target = east_of(source[0], target)
     turns = np.concatenate([source - 360, source, source + 360, source + 720]) if wraps else source
-    if _coarsens(source, step):
+    if coarsens(source, step):
         indices, weights = overlap(cell_edges(turns), target - step / 2, target + step / 2)
     else:
         indices, weights = bracket(turns, target)

@@ -96,9 +96,9 @@ class Curvilinear(SourceGrid):
 
     def onto(self, target: LatLonGrid) -> tuple[Mover, str]:
         ratio = np.deg2rad(target.latitude_step) / np.median(self._spacing)
-        parts = math.ceil(1.5 * ratio) if ratio > 1.01 else 1
+        parts = math.ceil(ratio) | 1 if ratio > 1.01 else 1
         # A coarse cell's mean is taken over a lattice inside it that is finer than the source.
-        offsets = (np.arange(parts | 1) + 0.5) / (parts | 1) - 0.5
+        offsets = (np.arange(parts) + 0.5) / parts - 0.5
         latitudes = target.latitudes[:, None] + offsets * target.latitude_step
         longitudes = target.longitudes[:, None] + offsets * target.longitude_step
         rows = []

@@ -15,6 +15,7 @@ from latentcast.regrid.axes import (
     Values,
     Weights,
     at_pole,
+    coarsens,
     east_of,
     latitude_weights,
     longitude_weights,
@@ -41,7 +42,7 @@ class _Rows(SourceGrid):
         """Each pole that the grid closes around without a row on it, and the row next to it."""
         if not self.wraps or len(self.rows) < 2:
             return {}
-        step = float(np.abs(np.diff(self.rows)).max())
+        step = float(np.abs(np.diff(self.rows)).max()) + TOLERANCE
         ends = {90.0: 0, -90.0: len(self.rows) - 1}
         return {
             pole: row for pole, row in ends.items() if TOLERANCE < abs(pole - self.rows[row]) < step
@@ -88,12 +89,11 @@ class _Rows(SourceGrid):
 
         return move
 
-    def onto(self, target: LatLonGrid) -> tuple[Mover, str]:
+    def onto(self, target: LatLonGrid) -> tuple[Mover, str | None]:
         caps = np.array(list(self._caps))
         down = latitude_weights(self.rows, target.latitudes, target.latitude_step, caps)
         move_rows = self._mover(down, target)
-        spacing = float(np.median(np.abs(np.diff(self.rows)))) if len(self.rows) > 1 else np.inf
-        coarser = target.latitude_step > 1.01 * spacing
+        coarser = coarsens(self.rows, target.latitude_step)
         poles = np.nonzero(np.abs(target.latitudes) > 90 - TOLERANCE)[0]
 
         def move(values: Values, nature: Nature) -> Values:
@@ -104,7 +104,11 @@ class _Rows(SourceGrid):
                     moved[row] = at_pole(moved[row], nature == "vector")
             return moved
 
-        return move, "conservative" if coarser else "bilinear"
+        longest = int(np.diff(self.starts).argmax())
+        if coarser or coarsens(self._meridians(longest), target.longitude_step):
+            return move, "conservative"
+        picks = down.indices.shape[1] == self._along(longest, target).indices.shape[1] == 1
+        return move, None if picks and isinstance(self, Rectilinear) else "bilinear"
 
     @abstractmethod
     def _mover(self, down: Weights, target: LatLonGrid) -> Mover: ...

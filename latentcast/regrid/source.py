@@ -44,8 +44,8 @@ class SourceGrid(ABC):
         """Which points lie in the grid's area. The two arrays broadcast."""
 
     @abstractmethod
-    def onto(self, target: LatLonGrid) -> tuple[Mover, str]:
-        """How to reach a grid that this one covers, and the method's name."""
+    def onto(self, target: LatLonGrid) -> tuple[Mover, str | None]:
+        """How to reach a grid that this one covers, and the method, unless it only picks points."""
 
     @abstractmethod
     def at(self, latitudes: Degrees, longitudes: Degrees) -> Mover:

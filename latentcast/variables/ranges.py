@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentcast.errors import InputError
-from latentcast.variables.table import GRAVITY, VARIABLES
+from latentcast.variables.table import GRAVITY, variable
 
 if TYPE_CHECKING:
     from latentcast.fields import Field
@@ -23,6 +23,7 @@ _MISLABELLED = {
     ),
     "m": (("millimetres", 1e-3, 0.0),),
     "1": (("percent", 0.01, 0.0),),
+    "%": (("fractions of 1", 100.0, 0.0),),
     "kg kg-1": (("g kg-1", 1e-3, 0.0),),
     "s-1": (("units of 1e-5 s-1", 1e-5, 0.0),),
 }
@@ -30,13 +31,19 @@ _MISLABELLED = {
 
 def limits(field: "Field") -> tuple[float, float]:
     """The lowest and highest value accepted, in the variable's units."""
-    if field.variable not in VARIABLES:
-        return -math.inf, math.inf
     if field.variable == "z" and field.level:
         # Scale heights of a very cold and a very warm column, under a deep low and a strong high.
         depth = math.log(1000 / field.level)
         return GRAVITY * (5000 * depth - 1400), GRAVITY * (9500 * depth + 900)
-    return VARIABLES[field.variable].limits
+    return variable(field.variable, "").limits
+
+
+def _least_peak(field: "Field") -> float:
+    """What some point must reach. Single points this low are real, but whole maps are not."""
+    if field.variable == "z" and (level := field.level) and level > 600:
+        return GRAVITY * (7000 * math.log(1000 / level) - 700)
+    moist = field.variable == "r2" or (field.variable == "r" and (field.level or 0) >= 700)
+    return 1.3 if moist else -math.inf
 
 
 def check_values(
@@ -56,23 +63,30 @@ def check_values(
         lowest, highest = float(np.nanmin(values)), float(np.nanmax(values))
     if math.isinf(lowest) or math.isinf(highest):
         raise InputError(f"{field} in {where} has infinite values. Give a finite field.")
-    low, high = limits(field)
-    if not low <= lowest <= highest <= high:
-        units = VARIABLES[field.variable].units
+    if not _plausible(field, lowest, highest):
+        low, high = limits(field)
+        units = variable(field.variable, "").units
+        fault = f"outside the physical range of {low:.6g} to {high:.6g}"
+        if low <= lowest and highest <= high:
+            fault = "too low everywhere"
         raise InputError(
-            f"{field} in {where} runs from {lowest:.6g} to {highest:.6g} {units}, outside the "
-            f"physical range of {low:.6g} to {high:.6g}. {next(_causes(field, lowest, highest))}"
+            f"{field} in {where} runs from {lowest:.6g} to {f'{highest:.6g} {units}'.strip()}, "
+            f"which is {fault}. {next(_causes(field, lowest, highest))}"
         )
+
+
+def _plausible(field: "Field", lowest: float, highest: float) -> bool:
+    low, high = limits(field)
+    return low <= lowest and _least_peak(field) <= highest <= high
 
 
 def _causes(field: "Field", lowest: float, highest: float) -> Iterator[str]:
     """Explanations, the likeliest first."""
-    low, high = limits(field)
     if lowest == highest == 0:
         yield "It is all zeros, so it was probably never written."
     if not {abs(lowest), abs(highest)}.isdisjoint((999, 9999, 99999, 32767)) or highest > 1e19:
         yield "It seems to hold a fill value that the file does not declare."
-    for really, scale, offset in _MISLABELLED.get(VARIABLES[field.variable].units, ()):
-        if low <= lowest * scale + offset and highest * scale + offset <= high:
+    for really, scale, offset in _MISLABELLED.get(variable(field.variable, "").units, ()):
+        if _plausible(field, lowest * scale + offset, highest * scale + offset):
             yield f"The values look like {really}: correct the units in the file."
     yield "Check the file's units, levels and fill value."

@@ -1,7 +1,6 @@
 """The one table of variables. Names and units are those of ERA5's NetCDF files."""
 
 import difflib
-import math
 import re
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,7 +38,7 @@ class Variable:
     units: str
     long_name: str
     standard_name: str | None = None
-    limits: tuple[float, float] = (-math.inf, math.inf)
+    limits: tuple[float, float] = (-1e19, 1e19)
     grib: GribCode | None = None
     aliases: tuple[str, ...] = ()
     _: KW_ONLY
@@ -109,7 +108,7 @@ _TABLE = (
              "integral_wrt_time_of_surface_downwelling_shortwave_flux_in_air",
              (-1e5, 2e10), GribCode(0, 4, 7), non_negative=True, reduction="sum"),
     Variable("tcc", "1", "Total cloud cover", "cloud_area_fraction",
-             _FRACTION, GribCode(0, 6, 1, top=8, factor=100.0), ("clt",), non_negative=True),
+             _FRACTION, GribCode(0, 6, 1, top=8, factor=100.0), ("clt", "tcdc"), non_negative=True),
     Variable("tcwv", "kg m-2", "Total column water vapour",
              "atmosphere_mass_content_of_water_vapor",
              (-5.0, 200.0), GribCode(0, 1, 64, top=8), ("pwat", "prw"), non_negative=True),
