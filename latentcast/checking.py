@@ -12,7 +12,7 @@ from latentcast.fields import Field
 from latentcast.inputs import Archive
 from latentcast.runtime.chain import Chain
 from latentcast.runtime.loading import NetworkCache
-from latentcast.skill import held_times, scorable_starts, score
+from latentcast.skill import scorable_starts, score
 from latentcast.starts import Inputs, by_source
 from latentcast.store import Store
 from latentcast.times import format_duration
@@ -154,8 +154,8 @@ class Checker:
         self, chain: Chain, inputs: Mapping[str, Archive], truth: Archive, leads: list[timedelta]
     ) -> list[datetime]:
         first, last = self.period
-        known = [time for time in held_times(truth, chain.outputs) if first <= time <= last]
-        times = (held_times(a, chain.encoders[s].blueprint.fields) for s, a in inputs.items())
+        known = [time for time in truth.times(chain.outputs) if first <= time <= last]
+        times = (a.times(chain.encoders[s].blueprint.fields) for s, a in inputs.items())
         starts = scorable_starts(set(known).intersection(*times), known, leads)
         if len(starts) < MIN_STARTS:
             raise InputError(

@@ -24,18 +24,6 @@ Baseline = Callable[[Fields, timedelta], Fields]
 """A forecast from the true `(F, rows, columns)` at the start and the lead."""
 
 
-def held_times(archive: Archive, quantities: Sequence[Quantity]) -> list[datetime]:
-    """The times at which the archive has every quantity, with no gap inside a window."""
-    times = np.array(archive.times([quantity.field for quantity in quantities]), "M8[s]")
-    for quantity in (quantity for quantity in quantities if quantity.window):
-        own = np.array(archive.times([quantity.field]), "M8[s]")
-        if len(own) > 1:
-            cadence = np.diff(own).min()
-            for back in range(1, int(np.timedelta64(quantity.window) / cadence)):
-                times = times[np.isin(times - back * cadence, own)]
-    return times.tolist()
-
-
 def scorable_starts(
     inputs: Collection[datetime], truth: Collection[datetime], leads: Sequence[timedelta]
 ) -> list[datetime]:

@@ -1,6 +1,8 @@
 """Parse the command line, run one command, and show a user's mistake without a traceback."""
 
 import argparse
+import os
+import re
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -24,13 +26,23 @@ EXTRAS = {
     "ray": "serve",
     "hydra": "train",
     "omegaconf": "train",
+    "filelock": "train",
+    "tensorboardX": "train",
+    "pytorch_optimizer": "train",
+    "wandb": "wandb",
+    "psutil": "serve",
     "matplotlib": "plot",
+    "PIL": "plot",
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
         return _run(sys.argv[1:] if argv is None else argv) or 0
+    except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python would complain again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (LatentcastError, OSError) as error:
         message = str(error)
     except ModuleNotFoundError as error:
@@ -54,6 +66,8 @@ def _run(argv: Sequence[str]) -> int | None:
         if argv and argv[0] == name:
             module = import_module(f"latentcast_cli.commands.{name}")
             module.add_arguments(command)
+            # Otherwise argparse takes a place such as -33.9,151.2 for an option.
+            command._negative_number_matcher = re.compile(r"-\.?\d")
             command.set_defaults(run=module.run)
     args = parser.parse_args(argv)
     return args.run(args)

@@ -2,6 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from latentcast.store import Store
+from latentcast_cli.main import main
+
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 
@@ -17,3 +20,20 @@ def real_data():
 def private_home(tmp_path, monkeypatch):
     """No test sees or changes the user's own store."""
     monkeypatch.setenv("LATENTCAST_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture
+def store(private_home):
+    return Store.default()
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, and returns its exit status, output and errors."""
+
+    def run(*words):
+        capsys.readouterr()
+        status = main([str(word) for word in words])
+        return status, *capsys.readouterr()
+
+    return run

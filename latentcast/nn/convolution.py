@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from latentcast.nn.linear import Linear
+
 
 def pad_to_multiple(x: Tensor, multiple: int, wrap: bool) -> Tensor:
     """Grow to the south and east by repeating the edge, or by going round the earth."""
@@ -66,8 +68,8 @@ class DownPath(nn.Module):
     def __init__(self, widths: Sequence[int], blocks: int, outputs: int, wrap: bool) -> None:
         super().__init__()
         self.stages = nn.ModuleList(_stage(width, blocks, wrap) for width in widths)
-        self.halvings = nn.ModuleList(nn.Linear(4 * a, b) for a, b in pairwise(widths))
-        self.exit = nn.Linear(widths[-1], outputs)
+        self.halvings = nn.ModuleList(Linear(4 * a, b) for a, b in pairwise(widths))
+        self.exit = Linear(widths[-1], outputs)
 
     def forward(self, x: Tensor) -> Tensor:
         for index, stage in enumerate(self.stages):
@@ -80,8 +82,8 @@ class UpPath(nn.Module):
 
     def __init__(self, widths: Sequence[int], blocks: int, inputs: int, wrap: bool) -> None:
         super().__init__()
-        self.entry = nn.Linear(inputs, widths[-1])
-        self.doublings = nn.ModuleList(nn.Linear(b, 4 * a) for a, b in pairwise(widths))
+        self.entry = Linear(inputs, widths[-1])
+        self.doublings = nn.ModuleList(Linear(b, 4 * a) for a, b in pairwise(widths))
         self.stages = nn.ModuleList(_stage(width, blocks, wrap) for width in widths)
 
     def forward(self, x: Tensor, detail: Tensor | None) -> Tensor:

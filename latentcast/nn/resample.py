@@ -39,7 +39,9 @@ class Resample(nn.Module):
 
     def __init__(self, source: Lattice, target: Lattice) -> None:
         super().__init__()
-        self.same = all(map(np.array_equal, source, target))
+        self.same = np.array_equal(source.latitudes, target.latitudes) and np.array_equal(
+            source.longitudes, target.longitudes
+        )
         if self.same:
             return
         north = target.latitudes[:, None] - source.latitudes

@@ -109,6 +109,9 @@ class Processor(Network):
     def advance(self, latent: Tensors, clock: Clock) -> Tensors:
         raise NotImplementedError
 
+    def scale_step(self, ratio: float) -> None:
+        """Make weights that were trained for one step a first guess for `ratio` times it."""
+
 
 class Decoder(Network):
     def __init__(self, blueprint: Blueprint) -> None:

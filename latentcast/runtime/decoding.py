@@ -1,5 +1,6 @@
 """Turning one forecast's latents into frames: only what is needed, reduced over its window."""
 
+from collections.abc import Callable
 from datetime import timedelta
 
 import torch
@@ -16,7 +17,12 @@ from latentcast.runtime.loading import NetworkCache
 from latentcast.store import Store
 from latentcast.times import format_duration
 
-_COMBINE = {"sum": torch.add, "mean": torch.add, "min": torch.minimum, "max": torch.maximum}
+_COMBINE: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "sum": torch.add,
+    "mean": torch.add,
+    "min": torch.minimum,
+    "max": torch.maximum,
+}
 
 
 class Decoding:
@@ -74,7 +80,8 @@ class Decoding:
         self, latent: Latent[Tensor], due: list[Quantity]
     ) -> tuple[dict[Field, Tensor], Tensor | None]:
         """Each field, and the tensor that holds them all in order if one decoder made it."""
-        planes, whole = {}, None
+        planes: dict[Field, Tensor] = {}
+        whole = None
         for decoder in self._plan.decoders:
             index = {channel.field: i for i, channel in enumerate(decoder.fields)}
             if own := [quantity.field for quantity in due if quantity.field in index]:

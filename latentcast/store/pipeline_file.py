@@ -52,7 +52,8 @@ def parse_pipeline(content: bytes, name: str) -> PipelineFile:
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is over {MAX_BYTES} bytes, so it is not a pipeline file.")
     try:
-        document = yaml.load(content, _Loader)
+        # YAML forbids the tabs that some editors indent with; no name can hold one.
+        document = yaml.load(content.replace(b"\t", b" "), _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else "?"
         raise InputError(f"{name}, line {line}, is not valid YAML: {error.problem}.") from None

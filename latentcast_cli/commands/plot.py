@@ -7,8 +7,6 @@ from latentcast.plots import plot
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    # Otherwise argparse takes -33.9,151.2 for an option.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
     add = parser.add_argument
     add("forecast", metavar="FORECAST", help="a file or store from `latentcast forecast`")
     add("-o", "--output", help=".png, .pdf, .svg or .gif (default: beside the forecast)")

@@ -2,11 +2,11 @@
 
 import argparse
 
-from latentcast_trainer.config import CONF, recipes
+from latentcast_trainer.presets import CONF, preset_names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE", help=", ".join(recipes()))
+    parser.add_argument("recipe", metavar="RECIPE", help=", ".join(preset_names("recipe")))
     parser.add_argument("settings", nargs="*", metavar="key=value", help="such as steps=1000")
     parser.formatter_class = argparse.RawDescriptionHelpFormatter
     _, _, keys = (CONF / "config.yaml").read_text().partition("\n\n")

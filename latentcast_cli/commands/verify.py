@@ -1,7 +1,6 @@
 """`latentcast verify`: a table, JSON or an HTML report of a forecast's scores."""
 
 import argparse
-import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,8 +40,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print JSON, with the spectra, instead of tables")
     add("-o", "--output", type=Path, metavar="REPORT.html", help="write a report with plots")
     add("--overwrite", action="store_true", help="replace an existing report")
-    # Otherwise a box south of the equator, such as -10,110,-45,155, would pass for an option.
-    parser._negative_number_matcher = re.compile(r"-\.?\d")
 
 
 def run(args: argparse.Namespace) -> None:

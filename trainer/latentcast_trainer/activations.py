@@ -23,6 +23,8 @@ def recompute_blocks(networks: Iterable[Network]) -> None:
 @dataclass
 class _Parked:
     host: Tensor
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
     device: torch.device
     earlier: "_Parked | None"
     back: Tensor | None = None
@@ -44,15 +46,19 @@ class Offload(torch.autograd.graph.saved_tensors_hooks):
 
     def _park(self, tensor: Tensor) -> Tensor | _Parked:
         is_weight = isinstance(tensor._base if tensor._is_view() else tensor, torch.nn.Parameter)
-        if is_weight or tensor.nbytes < self._least_bytes:
+        if is_weight or tensor.nbytes <= self._least_bytes:
             return tensor.detach()
-        host = torch.empty_like(tensor, device="cpu", pin_memory=tensor.is_cuda)
+        # A view comes back with the strides that it had, or recomputing could take another path.
+        span = 1 + sum(
+            (n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True)
+        )
+        host = torch.empty(span, dtype=tensor.dtype, pin_memory=tensor.is_cuda)
         if self._stream:
             self._stream.wait_stream(torch.cuda.current_stream())
             tensor.record_stream(self._stream)
         with torch.cuda.stream(self._stream):
-            host.copy_(tensor.detach(), non_blocking=True)
-        self._latest = _Parked(host, tensor.device, self._latest)
+            host.copy_(tensor.detach().as_strided((span,), (1,)), non_blocking=True)
+        self._latest = _Parked(host, tensor.shape, tensor.stride(), tensor.device, self._latest)
         return self._latest
 
     def _fetch(self, parked: Tensor | _Parked) -> Tensor:
@@ -69,7 +75,7 @@ class Offload(torch.autograd.graph.saved_tensors_hooks):
         if parked.arrived:
             torch.cuda.current_stream().wait_event(parked.arrived)
             tensor.record_stream(torch.cuda.current_stream())
-        return tensor
+        return tensor.as_strided(parked.shape, parked.strides)
 
     def _start_return(self, parked: _Parked) -> None:
         if parked.back is None:

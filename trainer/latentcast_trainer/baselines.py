@@ -12,7 +12,6 @@ from latentcast.contract.space import Channel
 from latentcast.errors import LimitError
 from latentcast.grids import LatLonGrid
 from latentcast.inputs import Archive
-from latentcast.skill import held_times
 from latentcast_trainer.datasets import Array
 from latentcast_trainer.splits import Period
 
@@ -34,7 +33,7 @@ class LinearBaseline:
         mean: Array,
     ) -> None:
         self._truth, self._channels, self._grid = truth, channels, grid
-        self._times = period.within(held_times(truth, channels))
+        self._times = period.within(truth.times(channels))
         self._mean = torch.from_numpy(mean)
         self._scale = torch.tensor([channel.std for channel in channels])[:, None, None]
         self._fits: dict[timedelta, Tensor] = {}

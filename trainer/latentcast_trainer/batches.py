@@ -1,7 +1,7 @@
 """Training batches. Each is a function of the seed and the step, so a resumed run sees the same."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,7 +16,6 @@ from latentcast.errors import InputError
 from latentcast.grids import LatLonGrid
 from latentcast.inputs import Archive
 from latentcast.nn.forcings import Clock
-from latentcast.skill import held_times
 from latentcast.times import format_duration
 from latentcast_trainer.assembly import Assembly
 from latentcast_trainer.config import Config
@@ -65,7 +64,7 @@ class Corpus:
             self.start_times = np.intersect1d(self.start_times, held)
 
     def _times(self, archive: Archive, fields: Sequence[Channel]) -> NDArray[np.datetime64]:
-        return np.array(self.period.within(held_times(archive, fields)), "M8[s]")
+        return np.array(self.period.within(archive.times(fields)), "M8[s]")
 
     def reaching(
         self, starts: NDArray[np.datetime64], leads: Iterable[timedelta]
@@ -141,6 +140,8 @@ class Sampler:
             s for s, m in assembly.encoders.items() if m.trained or roles != {"encoder"}
         }
         self._ladder = steps
+        anything_instant = any(not channel.window for channel in assembly.chain().outputs)
+        self._decodes_start = config.horizon.zero and roles != {"processor"} and anything_instant
         self._units = [s for s in steps if assembly.processors[s].trained or roles != {"processor"}]
         windows = [channel.window for channel in assembly.chain().outputs if channel.window]
         self._first = max([config.horizon.start or steps[0], self._units[0], *windows])
@@ -167,7 +168,7 @@ class Sampler:
         pool = rng.choice(corpus.start_times, min(_CANDIDATES, len(corpus.start_times)), False)
         # The dates may not reach as far as the horizon; then the longest lead is given up.
         while not (starts := corpus.reaching(pool, leads)).size:
-            leads = leads[:-1] or self._units[-1:]
+            leads = leads[:-1] if any(leads[:-1]) else self._units[-1:]
             pool = rng.permutation(corpus.start_times)
         total = config.batch * config.accumulate * self._world
 
@@ -189,10 +190,12 @@ class Sampler:
         longer = [step for step in self._ladder if step > unit]
         options = [unit * n for n in range(1, round(horizon / unit) + 1)]
         *earlier, last = [x for x in options if all(x % step for step in longer)] or [unit]
+        if self._decodes_start:
+            earlier.insert(0, timedelta(0))
         count = min(self._config.horizon.leads - 1, len(earlier))
         if not count:
             return [last]
-        odds = np.array([unit / lead for lead in earlier])
+        odds = np.array([unit / max(lead, unit) for lead in earlier])
         picks = rng.choice(len(earlier), count, replace=False, p=odds / odds.sum())
         return [*(earlier[index] for index in sorted(picks)), last]
 
@@ -202,7 +205,7 @@ class Sampler:
             if self._needed.intersection(kept):
                 return kept
 
-    def stream(self, first: int, steps: int) -> Iterator[list[Batch]]:
+    def stream(self, first: int, steps: int) -> Generator[list[Batch], None, None]:
         """The batches of each step from `first` on, read ahead on another thread."""
         with ThreadPoolExecutor(1, "batches") as reader:
             ahead: deque[Future[list[Batch]]] = deque()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime, time
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -19,8 +18,7 @@ from latentcast.fields import Field
 from latentcast.schema import Schema
 from latentcast.times import Duration, parse_time
 from latentcast.variables import known_name
-
-CONF = Path(__file__).parent / "conf"
+from latentcast_trainer.presets import CONF, preset_fields, preset_names
 
 
 def _listed(value: Any) -> Any:
@@ -28,12 +26,9 @@ def _listed(value: Any) -> Any:
 
 
 def _fields(value: Any) -> tuple[Field, ...]:
-    """A list such as `[msl, t@850]`, or a preset's name, or a table like a preset's."""
-    if isinstance(value, str) and (CONF / "fields" / f"{value}.yaml").is_file():
-        value = OmegaConf.to_container(OmegaConf.load(CONF / "fields" / f"{value}.yaml"))
-    if isinstance(value, dict):
-        aloft = [f"{v}@{level}" for v in value["upper_air"] for level in value["levels"]]
-        value = [*value["surface"], *aloft]
+    """A list such as `[msl, t@850]`, or a preset's name."""
+    if value in preset_names("fields"):
+        return preset_fields(value)
     parsed = (Field.parse(str(text)) for text in _listed(value))
     return tuple(Field(known_name(name) or name, level) for name, level in parsed)
 
@@ -94,6 +89,7 @@ class Horizon(Section):
     end: Duration
     power: PositiveFloat
     leads: PositiveInt
+    zero: bool
 
 
 class Loss(Section):
@@ -168,13 +164,9 @@ class Config(Section):
         return self
 
 
-def recipes() -> list[str]:
-    return sorted(path.stem for path in (CONF / "recipe").glob("*.yaml"))
-
-
 def load_config(recipe: str, overrides: Sequence[str]) -> Config:
-    if recipe not in recipes():
-        raise InputError(f"There is no recipe {recipe!r}; there are: {', '.join(recipes())}.")
+    if recipe not in (recipes := preset_names("recipe")):
+        raise InputError(f"There is no recipe {recipe!r}; there are: {', '.join(recipes)}.")
     try:
         with initialize_config_dir(str(CONF), version_base=None):
             composed = compose("config", [f"recipe={recipe}", *map(_override, overrides)])

@@ -10,7 +10,6 @@ from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
 from latentcast.grids import LatLonGrid
 from latentcast.inputs import Archive
-from latentcast.skill import held_times
 from latentcast.variables import variable
 from latentcast_trainer.datasets import Array
 from latentcast_trainer.splits import Period
@@ -22,7 +21,7 @@ def moments(
     archive: Archive, quantities: Sequence[Quantity], grid: LatLonGrid, period: Period
 ) -> tuple[Array, Array]:
     """The mean and variance in time at each point, `(F, rows, columns)`; NaN where never valid."""
-    times = period.within(held_times(archive, quantities))
+    times = period.within(archive.times(quantities))
     if not times:
         raise InputError(f"{archive.describe()} has nothing on the training dates ({period}).")
     # A random sample: an even stride could meet the same hour of every day.

@@ -36,8 +36,8 @@ def assemble(shop: Workshop, sources: Sources) -> Assembly:
 
 def _pretrain(shop: Workshop, sources: Sources) -> Assembly:
     config, truth = shop.config, shop.data.truth
-    fields = config.data.outputs or (None if config.data.target else config.data.fields)
-    fields = fields or weather_in(truth)
+    named = config.data.outputs or (None if config.data.target else config.data.fields)
+    fields = named or weather_in(truth)
     require_fields(truth, fields, "the decoder is to write")
     grid = truth.grid(_stored(truth, fields))
     outputs = shop.channels(truth, fields, grid, "the decoder is to write")
@@ -135,7 +135,7 @@ class _Adaptation:
         if not self._resolves(step, always_longest=False):
             raise InputError(f"A {format_duration(step)} processor needs truth at that interval.")
         like = self.base.processors.get(step) or next(iter(self.base.processors.values()))
-        assembly.processors[step] = self._trainable_processor(like, step, warm=False)
+        assembly.processors[step] = self._trainable_processor(like, step)
 
     def _decoder(self, assembly: Assembly) -> None:
         truth, written = self.shop.data.truth, {c.field for c in self.base.channels}
@@ -161,7 +161,7 @@ class _Adaptation:
                 assembly.encoders[source].replaces = old
         for step, old in self.base.processors.items():
             if old in chosen and self._resolves(step):
-                assembly.processors[step] = self._trainable_processor(old, step, warm=True)
+                assembly.processors[step] = self._trainable_processor(old, step)
         decoders = [decoder for decoder in self.base.decoders if decoder in chosen]
         if outputs and len(decoders) != 1:
             raise InputError("data.outputs changes one decoder. Name that one in parts=.")
@@ -183,10 +183,10 @@ class _Adaptation:
                 raise InputError(f"parts={name} matches nothing. Give a role, or one of: {listed}.")
         return [part for part in parts if not names or any(_answers_to(part, n) for n in names)]
 
-    def _trainable_processor(self, like: Manifest, step: timedelta, warm: bool) -> Member:
+    def _trainable_processor(self, like: Manifest, step: timedelta) -> Member:
         label = f"processor-{format_duration(step)}"
         member = self.shop.trainable(
-            label, "processor", self.base.space, like, warm=warm, step=step
+            label, "processor", self.base.space, like, warm=True, step=step
         )
         member.replaces = self.base.processors.get(step)
         return member

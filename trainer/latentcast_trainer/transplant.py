@@ -4,7 +4,7 @@ import logging
 
 import torch
 
-from latentcast.nn.roles import Network
+from latentcast.nn.roles import Network, Processor
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ def transplant(old: Network, new: Network, name: str) -> None:
             target.copy_(source)
         else:
             fresh += target.numel()
+    if isinstance(new, Processor) and old.blueprint.step and new.blueprint.step:
+        new.scale_step(min(new.blueprint.step / old.blueprint.step, 1))
     had, has = ({str(c.field) for c in n.blueprint.fields} for n in (old, new))
     changes = {"kept": had & has, "new": has - had, "dropped": had - has}
     report = [f"{what}: {', '.join(sorted(names))}" for what, names in changes.items() if names]

@@ -81,7 +81,8 @@ class Workshop:
                 "These model settings change the latent's shape or dtype, so they cannot join "
                 "the base's space. Keep the base's, or use pretrain."
             )
-        grid, old = grid or space.grid, like and load_network(self.store, like.part)
+        grid = grid or space.grid
+        old = load_network(self.store, like.part) if like else None
         static = self._static(grid, old) if fields else {}
         network = build(
             Blueprint(
@@ -98,13 +99,14 @@ class Workshop:
         for key, plane in network.static_fields().items():
             plane.copy_(torch.tensor(static[key]))
         name = f"{self.config.name}-{label}"
+        warm = warm and like is not None and like.architecture == architecture
         if old and warm:
             transplant(old, network, name)
         return Member(network, like if warm else None, name)
 
     def _static(self, grid: LatLonGrid, old: Network | None) -> Mapping[str, Array]:
         """The configured static fields, over those that `old` has on the same grid."""
-        planes = {}
+        planes: dict[str, Array] = {}
         if old and old.blueprint.grid == grid:
             planes |= {name: plane.numpy() for name, plane in old.static_fields().items()}
         if self.config.data.static:

@@ -8,6 +8,7 @@ from latentcast.contract.space import ANCHOR
 from latentcast.models.weathermesh.settings import Settings
 from latentcast.nn.convolution import UpPath, fold, pad_to_multiple, unfold
 from latentcast.nn.forcings import Clock, Surroundings
+from latentcast.nn.linear import Linear
 from latentcast.nn.resample import Lattice, Resample
 from latentcast.nn.roles import Decoder, Tensors
 
@@ -29,7 +30,7 @@ class MeshDecoder(Decoder):
         )
         self.detail = None
         if self.surroundings.channels:
-            self.detail = nn.Linear(4 * self.surroundings.channels, widths[0])
+            self.detail = Linear(4 * self.surroundings.channels, widths[0])
         self.paths = nn.ModuleDict(
             {
                 name: UpPath(widths, settings.conv_blocks, settings.width, grid.wraps)
@@ -47,7 +48,7 @@ class MeshDecoder(Decoder):
         self.terms = 2 if anchored else 1
         self.heads = nn.ModuleDict(
             {
-                str(layer): nn.Linear(widths[0], 4 * self.terms * len(indices))
+                str(layer): Linear(widths[0], 4 * self.terms * len(indices))
                 for layer, indices in sorted(self.layers.items())
             }
         )

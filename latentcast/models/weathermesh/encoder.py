@@ -9,6 +9,7 @@ from latentcast.contract.space import ANCHOR
 from latentcast.models.weathermesh.settings import Settings
 from latentcast.nn.convolution import Conv, DownPath, fold, pad_to_multiple, unfold
 from latentcast.nn.forcings import Clock, Surroundings
+from latentcast.nn.linear import Linear
 from latentcast.nn.resample import Lattice, Resample
 from latentcast.nn.roles import Encoder, Scaler, Tensors
 
@@ -92,7 +93,7 @@ class AnchorEstimate(nn.Module):
         self.shape, self.block = space.grid.shape, 2 ** len(settings.conv_widths)
         self.scaler = Scaler(space.anchor)
         self.resample = Resample(Lattice.of(blueprint.grid), Lattice.of(space.grid))
-        self.correction = nn.Linear(
+        self.correction = Linear(
             settings.depth * settings.width, len(space.anchor) * self.block**2, bias=False
         )
         nn.init.zeros_(self.correction.weight)

@@ -6,6 +6,7 @@ from torch import nn
 from latentcast.contract.manifest import Blueprint
 from latentcast.models.weathermesh.settings import Settings
 from latentcast.nn.forcings import Clock, Surroundings
+from latentcast.nn.linear import Linear
 from latentcast.nn.roles import Processor, Tensors
 
 
@@ -17,16 +18,17 @@ class MeshProcessor(Processor):
         settings = Settings.of(blueprint.settings)
         tokens = settings.tokens(blueprint.space.grid)
         self.surroundings = Surroundings(tokens.latitudes, tokens.longitudes, settings.forcings, 0)
-        self.forcing = None
-        if settings.forcings:
-            self.forcing = nn.Linear(self.surroundings.channels, settings.width)
-            nn.init.zeros_(self.forcing.weight)
-            nn.init.zeros_(self.forcing.bias)
+        channels = self.surroundings.channels
+        self.forcing = Linear(channels, settings.width) if channels else None
         self.transformer = settings.transformer(settings.processor_layers, blueprint.space)
         # Untrained, a step changes nothing, which keeps long rollouts trainable from the start.
-        for name, weight in self.transformer.named_parameters():
-            if name.split(".")[-2] in ("project", "contract"):
-                nn.init.zeros_(weight)
+        self.scale_step(0)
+
+    def scale_step(self, ratio: float) -> None:
+        """Scale everything that is added to the latent."""
+        for name, weight in self.named_parameters():
+            if name.split(".")[-2] in ("forcing", "project", "contract"):
+                weight.data *= ratio
 
     def advance(self, latent: Tensors, clock: Clock) -> Tensors:
         state = latent["state"].float()

@@ -48,6 +48,7 @@ horizon:
   end: 6d                # or as far as the training dates reach
   power: 3               # the horizon grows as progress to this power
   leads: 3               # supervised in each step: the horizon, and others at random
+  zero: true             # whether the start itself may be one, as shorter steps will need
 
 loss:
   kind: rmse             # of each field, in standard deviations; or mse, or mae

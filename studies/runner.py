@@ -1,0 +1,54 @@
+"""What all studies share: a work folder with its own store, `latentcast` commands, and tables.
+
+A study that is run again skips the pipelines that it has published and resumes the one it had
+begun.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from latentcast.contract.pipeline import Pipeline
+from latentcast.errors import NotFoundError
+from latentcast.store import Store
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--simulated", type=Path, required=True, help="from studies/simulate.py")
+    parser.add_argument("--work", type=Path, required=True, help="for data, runs and results")
+    return parser
+
+
+class Study:
+    def __init__(self, work: Path) -> None:
+        self.work = work.resolve()
+        self.work.mkdir(parents=True, exist_ok=True)
+        self.store = Store(self.work / "store")
+        self._report: list[str] = []
+
+    def command(self, *words: Any) -> None:
+        environment = os.environ | {"LATENTCAST_HOME": self.store.url}
+        command = [sys.executable, "-u", "-m", "latentcast_cli", *map(str, words)]
+        subprocess.run(command, env=environment, check=True)
+
+    def train(self, recipe: str, name: str, *settings: str) -> Pipeline:
+        try:
+            return self.store.named(name)
+        except NotFoundError:
+            self.command("train", recipe, f"name={name}", f"runs={self.work / 'runs'}", *settings)
+            return self.store.named(name)
+
+    def table(self, title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """Print a Markdown table, and keep it in `results.md`."""
+        cells = [header, ["---"] * len(header), *rows]
+        lines = (
+            " | ".join(f"{c:.4g}" if isinstance(c, float) else str(c) for c in row) for row in cells
+        )
+        self._report.append("\n".join([f"## {title}\n", *(f"| {line} |" for line in lines), ""]))
+        print(self._report[-1], flush=True)
+        (self.work / "results.md").write_text("\n".join(self._report))

@@ -1,0 +1,30 @@
+"""Short runs of the real trainer on generated data."""
+
+import safetensors.torch
+
+from latentcast_trainer.run import train
+from tests.support import tiny
+
+MODEL = [
+    f"model.{key}={str(list(value) if isinstance(value, tuple) else value).replace(' ', '')}"
+    for key, value in tiny.SETTINGS.items()
+]
+QUICK = ["batch=2", "validations=1", "horizon.end=12h", "scoring.lead=6h", "precision=fp32"]
+
+
+def save(dataset, path):
+    dataset.to_netcdf(path)
+    return path
+
+
+def settings(recipe, folder, name, steps, *more):
+    model = MODEL if recipe == "pretrain" else []
+    return [f"name={name}", f"runs={folder / 'runs'}", f"steps={steps}", *model, *QUICK, *more]
+
+
+def run(recipe, folder, name, steps, *more):
+    return train(recipe, settings(recipe, folder, name, steps, *more))
+
+
+def weights(store, part):
+    return safetensors.torch.load(store.weights(store.manifest(part).part)[1])

@@ -1,0 +1,5 @@
+# The 0.25 degree GFS analysis (pgrb2, version 16 on).
+surface: [msl, t2m, d2m, u10, v10, u100, v100, tcc]
+upper_air: [z, t, u, v, q]
+levels: [10, 30, 50, 70, 100, 150, 200, 250, 300, 350, 400, 450, 500, 550, 600, 650, 700, 750, 800,
+  850, 900, 925, 950, 975, 1000]
