@@ -105,5 +105,5 @@ class _Upload:
 
     def _send_next(self) -> datetime | None:
         start = next(self._starts, None)
-        self._queue.put(start and send_start(start))
+        self._queue.put(send_start(start) if start else None)
         return start.init_time if start else None

@@ -1,6 +1,8 @@
 """A private Ray cluster that listens only on loopback and talks to nothing outside."""
 
+import logging
 import os
+import secrets
 import site
 import time
 from contextlib import suppress
@@ -18,6 +20,9 @@ _ENVIRONMENT = {
     # Despite its name, this is what keeps a node on loopback, on Linux too.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    # Or Ray treats SIGTERM as a crash, and prints a stack.
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",
     "RAY_SERVE_ENABLE_HA_PROXY": "0",
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "0",
@@ -36,20 +41,24 @@ def start_ray(folder: Path, gpus: int) -> None:
     # Unless it finds this file at home, Ray asks the cloud metadata addresses where it runs.
     (folder / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ.update(_ENVIRONMENT, PYTHONUSERBASE=site.getuserbase(), HOME=str(folder))
+    # Ray would keep its token in that home, where workers, who get the real one, cannot find it.
+    os.environ["RAY_AUTH_TOKEN"] = secrets.token_hex(32)
     try:
         import ray
 
         ray.init(
             address="local",
-            num_cpus=1,
+            # Replicas reserve none. This is how many workers Ray starts at a time.
+            num_cpus=min(os.cpu_count() or 1, 3),
             num_gpus=gpus,
             # Looking for TPUs can also ask for cloud metadata.
             resources={"TPU": 0},
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
-            logging_level="error",
+            logging_level=logging.ERROR,
             runtime_env={
-                "env_vars": {"HOME": home},
+                # Serve warns about its own use of Ray.
+                "env_vars": {"HOME": home, "PYTHONWARNINGS": "ignore::DeprecationWarning"},
                 "worker_process_setup_hook": f"{__name__}.confine_listeners",
             },
             _node_ip_address=LOOPBACK,
@@ -75,6 +84,7 @@ def deploy(config: dict[str, Any]) -> None:
     from ray.serve.context import _get_global_client
     from ray.serve.schema import ServeDeploySchema
 
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
     serve.start(proxy_location=config["proxy_location"], logging_config=config["logging_config"])
     # Serve's public way to apply a configuration is the dashboard, which stays off.
     client: Any = _get_global_client()

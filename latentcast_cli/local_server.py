@@ -61,6 +61,8 @@ def serve_until_stopped(store: Store, pipeline: Pipeline, port: int, fused: bool
     except Exception:
         traceback.print_exc()
     finally:
+        # Ray would report each process that it loses.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
         end_descendants()
         shutil.rmtree(folder, ignore_errors=True)
         # A normal exit would wait for Ray's threads, which would wait for the cluster.

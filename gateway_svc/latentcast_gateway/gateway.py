@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 import grpc
+from grpc.aio import ServicerContext as Context
 
 from latentcast.errors import InputError
 from latentcast.plan import Plan
@@ -13,8 +14,6 @@ from latentcast.wire.messages import read_record, read_request, write_layout, wr
 from latentcast.wire.streams import start_forms
 from latentcast_gateway.catalogue import Catalogue
 from latentcast_gateway.conductor import Conductor, Encoded
-
-Context = grpc.aio.ServicerContext
 
 
 class Gateway:

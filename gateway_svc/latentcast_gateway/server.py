@@ -16,12 +16,12 @@ from latentcast.wire import transport
 from latentcast.wire.status import status_of
 from latentcast_gateway.catalogue import Catalogue
 from latentcast_gateway.conductor import Conductor
-from latentcast_gateway.gateway import Context, Gateway
+from latentcast_gateway.gateway import Gateway
 
 _SERVICE = gateway_pb2.DESCRIPTOR.services_by_name["Gateway"].full_name
 _GRACE_SECONDS = 2
 
-Call = Callable[[Any, Context], Awaitable[Any]]
+Call = Callable[[Any, grpc.aio.ServicerContext], Awaitable[Any]]
 
 
 @asynccontextmanager
@@ -52,7 +52,7 @@ async def serving(
 
 
 def _guarded(call: Call) -> Call:
-    async def guarded(request: Any, context: Context) -> Any:
+    async def guarded(request: Any, context: grpc.aio.ServicerContext) -> Any:
         try:
             return await call(request, context)
         except grpc.aio.InternalError:

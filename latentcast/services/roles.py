@@ -8,8 +8,8 @@ from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-import grpc
 from google.protobuf.message import Message
+from grpc import ServicerContext as Context
 from torch import Tensor
 
 from latentcast.contract.latent import Latent
@@ -27,7 +27,6 @@ from latentcast.wire.messages import read_duration, read_record, read_request
 from latentcast.wire.streams import receive_start, send_frame, start_forms
 
 T = TypeVar("T")
-Context = grpc.ServicerContext
 
 
 class Roles:

@@ -81,8 +81,8 @@ def write_request(request: Request) -> forecast_pb2.Request:
     selection = forecast_pb2.Selection(
         variables=chosen.variables,
         levels=chosen.levels,
-        area=chosen.area and _plain(chosen.area),
-        points=chosen.points and _plain(chosen.points),
+        area=_plain(chosen.area) if chosen.area else None,
+        points=_plain(chosen.points) if chosen.points else None,
     )
     return forecast_pb2.Request(lead=request.lead, every=request.every, selection=selection)
 
@@ -116,7 +116,8 @@ def write_layout(plan: Plan) -> forecast_pb2.Layout:
 
 
 def write_header(header: LatentHeader) -> latent_pb2.LatentHeader:
-    return latent_pb2.LatentHeader(**dict(header) | {"area": _plain(header.area)})
+    fields: dict[str, Any] = {**dict(header), "area": _plain(header.area)}
+    return latent_pb2.LatentHeader(**fields)
 
 
 def read_header(message: latent_pb2.LatentHeader) -> LatentHeader:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import select
 import subprocess
 import sys
 import threading
@@ -49,6 +50,7 @@ def served(store, *arguments):
     """`latentcast serve` on a free port, with real Ray Serve."""
     with serve_command(store, "--port", "0", *arguments) as process:
         try:
+            assert select.select([process.stdout], [], [], 240)[0], "The server took too long."
             line = process.stdout.readline()
             assert line.startswith("Serving "), "The server did not start; see its stderr."
             yield Served(store, line.split()[-1], process)

@@ -58,10 +58,8 @@ def test_forecasts_at_once_do_not_mix(anywhere):
 def test_abandoned_forecasts_give_their_places_back(anywhere):
     with Client(anywhere.address) as client:
         for _ in range(20):
-            leads = client.stream(
-                ANALYSIS, "400d", every="1h", init=["2024-01-01", "2024-01-01T06"]
-            )
-            assert next(leads).lead_time == np.timedelta64(1, "h")
+            leads = client.stream(ANALYSIS, "100d", init=["2024-01-01", "2024-01-01T06"])
+            assert next(leads).lead_time == np.timedelta64(6, "h")
             leads.close()
 
 
