@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 from latentcast.contract.pipeline import Pipeline
-from latentcast.errors import NotFoundError
 from latentcast.store import Store
 
 
@@ -34,14 +33,13 @@ class Study:
     def command(self, *words: Any) -> None:
         environment = os.environ | {"LATENTCAST_HOME": self.store.url}
         command = [sys.executable, "-u", "-m", "latentcast_cli", *map(str, words)]
-        subprocess.run(command, env=environment, check=True)
+        if status := subprocess.call(command, env=environment):
+            sys.exit(status)
 
     def train(self, recipe: str, name: str, *settings: str) -> Pipeline:
-        try:
-            return self.store.named(name)
-        except NotFoundError:
+        if f"{name}@1" not in self.store.pipeline_refs():
             self.command("train", recipe, f"name={name}", f"runs={self.work / 'runs'}", *settings)
-            return self.store.named(name)
+        return self.store.named(name)
 
     def table(self, title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Print a Markdown table, and keep it in `results.md`."""

@@ -1,5 +1,6 @@
 """Device memory that is flat in the horizon: recompute blocks, park their inputs on the host."""
 
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -43,6 +44,7 @@ class Offload(torch.autograd.graph.saved_tensors_hooks):
         super().__init__(self._park, self._fetch)
         self._stream, self._least_bytes = stream, least_bytes
         self._latest: _Parked | None = None
+        self._leaving: deque[torch.cuda.Event] = deque()
 
     def _park(self, tensor: Tensor) -> Tensor | _Parked:
         is_weight = isinstance(tensor._base if tensor._is_view() else tensor, torch.nn.Parameter)
@@ -58,6 +60,11 @@ class Offload(torch.autograd.graph.saved_tensors_hooks):
             tensor.record_stream(self._stream)
         with torch.cuda.stream(self._stream):
             host.copy_(tensor.detach().as_strided((span,), (1,)), non_blocking=True)
+        if self._stream:
+            # A tensor holds device memory until its copy ends, so compute may not run far ahead.
+            self._leaving.append(self._stream.record_event())
+            if len(self._leaving) > _PREFETCH:
+                self._leaving.popleft().synchronize()
         self._latest = _Parked(host, tensor.shape, tensor.stride(), tensor.device, self._latest)
         return self._latest
 

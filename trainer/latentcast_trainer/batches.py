@@ -23,7 +23,6 @@ from latentcast_trainer.datasets import Array, Datasets, FieldCache
 from latentcast_trainer.splits import Period
 
 _CANDIDATES = 4096
-_AHEAD = 2
 
 
 @dataclass
@@ -206,12 +205,13 @@ class Sampler:
                 return kept
 
     def stream(self, first: int, steps: int) -> Generator[list[Batch], None, None]:
-        """The batches of each step from `first` on, read ahead on another thread."""
-        with ThreadPoolExecutor(1, "batches") as reader:
+        """The batches of each step from `first` on, read ahead on other threads."""
+        readers = self._config.data.readers
+        with ThreadPoolExecutor(readers, "batches") as reader:
             ahead: deque[Future[list[Batch]]] = deque()
             for step in range(first, steps):
                 ahead.append(reader.submit(self.draw, step, step / max(steps - 1, 1)))
-                if len(ahead) > _AHEAD:
+                if len(ahead) > readers:
                     yield ahead.popleft().result()
             while ahead:
                 yield ahead.popleft().result()

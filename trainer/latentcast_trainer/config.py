@@ -80,6 +80,7 @@ class Data(Section):
     test_until: Until | None
     spin: NonNegativeInt
     replay: Replay
+    readers: PositiveInt
     cache_mib: NonNegativeInt
     credit: str
 

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
@@ -39,7 +40,10 @@ from latentcast_trainer.workshop import Workshop
 log = logging.getLogger(__name__)
 
 # Keys that change how a run is carried out, not what it learns. It resumes across them.
-_INCIDENTAL = {"activations", "checkpoint_seconds", "device", "runs", "wandb"}
+_INCIDENTAL: dict[str, Any] = {
+    **dict.fromkeys(("activations", "checkpoint_seconds", "device", "runs", "wandb"), True),
+    "data": {"readers", "cache_mib"},
+}
 
 
 def train(recipe: str, overrides: Sequence[str]) -> Pipeline | None:

@@ -30,6 +30,7 @@ data:
     path: null
     share: 0.25
     until: null
+  readers: 2             # steps whose batches are read ahead, each on a thread
   cache_mib: 1024        # of decoded fields kept in memory
   credit: ""             # the data's credit, for the manifests
 

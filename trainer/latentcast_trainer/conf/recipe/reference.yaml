@@ -18,6 +18,7 @@ data:
   train_from: 1979-01-01
   train_until: 2018-12-31
   validate_until: 2019-12-31
+  readers: 6
   cache_mib: 0
   credit: Contains modified Copernicus Climate Change Service information (ERA5, CC BY 4.0).
 horizon: {end: 6d, power: 3, leads: 5}
