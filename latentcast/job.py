@@ -1,6 +1,8 @@
 """One forecast request, worked out and checked before anything is computed."""
 
 import json
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -14,6 +16,8 @@ from latentcast.selection import Selection
 from latentcast.starts import Inputs, Starts
 from latentcast.times import format_time, parse_duration, parse_starts, parse_time
 
+_log = logging.getLogger("latentcast")
+
 
 class Options(TypedDict, total=False):
     """The options of `latentcast forecast`, under the same names."""
@@ -21,6 +25,8 @@ class Options(TypedDict, total=False):
     every: str | timedelta | None
     init: str | datetime | Sequence[str | datetime] | None
     encoder: str | None
+    wait: str | timedelta | None
+    allow_missing: str | Sequence[str] | None
     variables: Any
     levels: Any
     area: Any
@@ -50,7 +56,16 @@ class Job:
             ),
         )
         plan = Plan.make(pipeline, request)
-        return cls(plan, Starts.find(pipeline, inputs, _times(init), options.get("encoder")))
+        starts = Starts.find(
+            pipeline,
+            inputs,
+            _times(init),
+            options.get("encoder"),
+            _wait(options.get("wait")),
+            _names(options.get("allow_missing")),
+        )
+        _report(starts)
+        return cls(plan, starts)
 
     def layout(self) -> Layout:
         return Layout(
@@ -71,6 +86,16 @@ class Job:
             record["conversions"] = "; ".join(steps)
         if self.starts.missing:
             record["missing_cycles"] = " ".join(map(format_time, self.starts.missing))
+        if self.starts.passed_over:
+            record["passed_over"] = " ".join(self.starts.passed_over.values())
+        if left_out := self.starts.left_out:
+            record["left_out"] = " ".join(why for at in left_out.values() for why in at.values())
+            # It changes the values, so a resumed back-test must not take it for the same job.
+            record["inputs"] += "".join(
+                f"; without {source} at {format_time(time)}"
+                for time, sources in left_out.items()
+                for source in sources
+            )
         return record
 
 
@@ -85,6 +110,26 @@ def provenance_of(plan: Plan, encoders: Sequence[Manifest]) -> dict[str, str]:
         "components": json.dumps({part.ref: part.digest for part in parts}),
         "seen_periods": json.dumps([list(map(format_time, period)) for period in seen]),
     }
+
+
+def _report(starts: Starts) -> None:
+    """Say when a forecast is older, or from fewer sources, than the user may think."""
+    if starts.passed_over:
+        reasons = " ".join(starts.passed_over.values())
+        _log.warning("Starting from the older cycle %s. %s", format_time(starts.times[0]), reasons)
+    for source in sorted({source for sources in starts.left_out.values() for source in sources}):
+        reasons, *more = (at[source] for at in starts.left_out.values() if source in at)
+        others = f" Nor has it at {len(more)} more of the starts." if more else ""
+        _log.warning("Going on without %s. %s%s", source, reasons, others)
+
+
+def _wait(wait: str | timedelta | None) -> timedelta:
+    return timedelta() if wait is None or wait in (0, "0") else parse_duration(wait)
+
+
+def _names(sources: str | Sequence[str] | None) -> list[str]:
+    text = sources if isinstance(sources, str) else ",".join(sources or ())
+    return sorted(set(re.findall(r"[^,;\s]+", text.lower())))
 
 
 def _times(init: str | datetime | Sequence[str | datetime] | None) -> Sequence[datetime] | None:

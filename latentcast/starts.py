@@ -2,35 +2,40 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Self
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Self
 
 import xarray as xr
 
 from latentcast.contract.manifest import NAME_PATTERN, Manifest
 from latentcast.contract.pipeline import Pipeline
 from latentcast.contract.start import Start
-from latentcast.errors import InputError
+from latentcast.errors import InputError, LatentcastError
 from latentcast.fields import Field
 from latentcast.inputs import Archive
+from latentcast.live import LiveName, live_name
+from latentcast.offers import Offer, serves
 from latentcast.times import format_time
+
+if TYPE_CHECKING:
+    from latentcast.live.source import LiveSource
 
 Input = str | os.PathLike[str] | xr.Dataset
 Inputs = Input | Sequence[Input] | Mapping[str, Input | Sequence[Input]]
-"""One analysis, the pieces of one, or those of a blend by source. Text may be `SOURCE=PATH`."""
+"""One analysis, the pieces of one, or those of a blend by source.
+
+Text may be `SOURCE=PATH`, and a path may be a live source such as `gfs:latest`.
+"""
 
 
 @dataclass(frozen=True)
 class Feed:
     """One source's data and the encoder that will read it."""
 
-    archive: Archive
+    archive: "Archive | LiveSource"
     encoder: Manifest
-
-    def times(self) -> set[datetime]:
-        return set(self.archive.times(_fields(self.encoder)))
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,10 @@ class Starts:
     times: tuple[datetime, ...]
     missing: tuple[datetime, ...]
     """Cycles of a range that the inputs lack."""
+    left_out: dict[datetime, dict[str, str]]
+    """The sources that a start goes without, as the user allowed, and why."""
+    passed_over: dict[datetime, str]
+    """Incomplete cycles that are newer than the latest complete one, and what they lack."""
 
     @classmethod
     def find(
@@ -47,23 +56,52 @@ class Starts:
         inputs: Inputs,
         wanted: Sequence[datetime] | None = None,
         encoder: str | None = None,
+        wait: timedelta = timedelta(),
+        optional: Collection[str] = (),
     ) -> Self:
-        candidates = _candidates(pipeline, encoder)
-        archives = {
-            source: Archive.open(pieces)
-            for source, pieces in by_source(pipeline, inputs, encoder).items()
+        """`wait` is how long late live sources may take, and `optional` may be missing."""
+        candidates, pieces = _candidates(pipeline, encoder), by_source(pipeline, inputs, encoder)
+        if strangers := [source for source in optional if source not in pieces]:
+            raise InputError(
+                f"--allow-missing names {strangers[0]!r}, but the inputs' sources are: "
+                f"{', '.join(pieces)}."
+            )
+        names = _live_names(pieces)
+        if wait and not names:
+            raise InputError("--wait is for live sources such as gfs:latest. Leave it out.")
+        wanted = _named_times(names.values(), wanted)
+        live = {source: name.open() for source, name in names.items()}
+        files = {source: Archive.open(pieces[source]) for source in pieces if source not in live}
+        offers: dict[str, Offer] = {}
+        passed_over: dict[datetime, str] = {}
+        if live:
+            from latentcast.live.cycles import Search, Watched
+
+            watched = {s: Watched(each, candidates[s]) for s, each in live.items()}
+            analyses = {} if wanted else {s: _analyses(a, candidates[s]) for s, a in files.items()}
+            wanted, offers, passed_over, _ = Search(watched, analyses, optional).settle(
+                wanted, wait
+            )
+        elif wanted is None:
+            wanted = [_shared_start(files, candidates, optional)]
+        for source, archive in files.items():
+            offers[source] = _choose(archive, candidates[source], wanted, source in optional)
+        times = sorted(time for time in set(wanted) if serves(offers, time, optional))
+        if not times:
+            raise _no_start(offers, wanted, optional)
+        archives: dict[str, Archive | LiveSource] = {**live, **files}
+        used = [source for source in pieces if not offers[source].held.isdisjoint(times)]
+        absences = {
+            time: {s: offers[s].absence(s, time) for s in optional if time not in offers[s].held}
+            for time in (times if optional else ())
         }
-        if wanted is None:
-            defaults = {s: _default_start(a, candidates[s]) for s, a in archives.items()}
-            if len(set(defaults.values())) > 1:
-                listed = ", ".join(f"{s} at {format_time(t)}" for s, t in defaults.items())
-                raise InputError(f"The sources start apart: {listed}. Choose a time with --init.")
-            wanted = [next(iter(defaults.values()))]
-        feeds = {s: _choose(archive, candidates[s], wanted) for s, archive in archives.items()}
-        held = set(wanted).intersection(*(feed.times() for feed in feeds.values()))
-        if not held:
-            raise InputError("The sources have none of the wanted start times in common.")
-        return cls(feeds, tuple(sorted(held)), tuple(sorted(set(wanted) - held)))
+        return cls(
+            {source: Feed(archives[source], offers[source].encoder) for source in used},
+            tuple(times),
+            tuple(sorted(set(wanted).difference(times))),
+            {time: sources for time, sources in absences.items() if sources},
+            passed_over,
+        )
 
     @property
     def encoders(self) -> list[str]:
@@ -72,7 +110,8 @@ class Starts:
     def read(self, time: datetime) -> Start:
         values = {
             feed.encoder.digest: feed.archive.read(feed.encoder.fields, time, feed.encoder.grid)
-            for feed in self.feeds.values()
+            for source, feed in self.feeds.items()
+            if source not in self.left_out.get(time, ())
         }
         return Start(time, {digest: fields[None] for digest, fields in values.items()})
 
@@ -86,6 +125,8 @@ def by_source(pipeline: Pipeline, inputs: Inputs, encoder: str | None) -> dict[s
     else:
         for piece in _listed(inputs):
             name, piece = _split(piece)
+            if not name and (live := live_name(piece)) and len(sources) > 1:
+                name = live.source if live.source in sources else None
             groups.setdefault(name, []).append(piece)
     names = ", ".join(sources)
     if not groups:
@@ -135,6 +176,53 @@ def _fields(encoder: Manifest) -> list[Field]:
     return [channel.field for channel in encoder.fields]
 
 
+def _live_names(pieces: Mapping[str, list[Input]]) -> dict[str, LiveName]:
+    names = {}
+    for source, given in pieces.items():
+        if name := next(filter(None, map(live_name, given)), None):
+            if len(given) > 1:
+                raise InputError(
+                    f"A live source is a whole analysis, but {source} is given {name.source}: and "
+                    "another input. Give one, or blend sources with SOURCE=INPUT."
+                )
+            names[source] = name
+    return names
+
+
+def _named_times(
+    names: Collection[LiveName], init: Sequence[datetime] | None
+) -> Sequence[datetime] | None:
+    """A time on any live source, like `--init`, holds for every source."""
+    stated = [times for times in (init, *(name.times for name in names)) if times is not None]
+    if any(set(times) != set(stated[0]) for times in stated[1:]):
+        raise InputError(
+            "Different start times are named. Give the time once, as in gfs: --init 2024-06-03T12."
+        )
+    if stated and not stated[0]:
+        raise InputError("The list of start times is empty. Give at least one.")
+    return stated[0] if stated else None
+
+
+def _shared_start(
+    files: Mapping[str, Archive],
+    candidates: Mapping[str, list[Manifest]],
+    optional: Collection[str],
+) -> datetime:
+    defaults = {s: _default_start(archive, candidates[s]) for s, archive in files.items()}
+    required = {time for source, time in defaults.items() if source not in optional}
+    if len(required) > 1:
+        listed = ", ".join(f"{s} at {format_time(t)}" for s, t in defaults.items())
+        raise InputError(f"The sources start apart: {listed}. Choose a time with --init.")
+    return max(required or defaults.values())
+
+
+def _analyses(archive: Archive, encoders: list[Manifest]) -> Offer:
+    """The times that may be the latest cycle, which a forecast's later steps may not."""
+    last = _default_start(archive, encoders)
+    times = (time for encoder in encoders for time in archive.times(_fields(encoder)))
+    return Offer(encoders[0], {time for time in times if time <= last})
+
+
 def _default_start(archive: Archive, encoders: list[Manifest]) -> datetime:
     """By the least demanding encoder, so that a newer analysis is never passed over quietly."""
     usable = [encoder for encoder in encoders if archive.times(_fields(encoder))]
@@ -143,18 +231,30 @@ def _default_start(archive: Archive, encoders: list[Manifest]) -> datetime:
     return archive.default_start(_fields(min(usable, key=lambda encoder: len(encoder.fields))))
 
 
-def _choose(archive: Archive, encoders: list[Manifest], wanted: Sequence[datetime]) -> Feed:
+def _choose(
+    archive: Archive, encoders: list[Manifest], wanted: Sequence[datetime], optional: bool
+) -> Offer:
     """The first encoder that serves the most starts, from stored fields if any can."""
 
-    def merit(feed: Feed) -> tuple[int, bool]:
-        held = feed.times().intersection(wanted)
-        ways = (archive.availability(field, min(held)) for field in _fields(feed.encoder) if held)
+    def merit(offer: Offer) -> tuple[int, bool]:
+        held = offer.held.intersection(wanted)
+        ways = (archive.availability(field, min(held)) for field in _fields(offer.encoder) if held)
         return len(held), all(way == "stored" for way in ways)
 
-    best = max((Feed(archive, encoder) for encoder in encoders), key=merit)
-    if best.times().isdisjoint(wanted):
+    offers = [Offer(encoder, set(archive.times(_fields(encoder)))) for encoder in encoders]
+    best = max(offers, key=merit)
+    if best.held.isdisjoint(wanted) and not (optional and any(offer.held for offer in offers)):
         raise _unreadable(archive, encoders, wanted[0])
     return best
+
+
+def _no_start(
+    offers: Mapping[str, Offer], wanted: Sequence[datetime], optional: Collection[str]
+) -> LatentcastError:
+    for source in [source for source in offers if source not in optional] or offers:
+        if offers[source].held.isdisjoint(wanted):
+            return offers[source].refusal(source, wanted[0])
+    return InputError("The sources have none of the wanted start times in common.")
 
 
 def _unreadable(archive: Archive, encoders: list[Manifest], time: datetime | None) -> InputError:

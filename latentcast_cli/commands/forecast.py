@@ -11,12 +11,20 @@ from latentcast.times import format_duration, format_time
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("inputs", nargs="+", metavar="INPUT", help="files, folders or URLs; SOURCE=PATH to blend")
+    add(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="files, folders, URLs, or gfs:, ifs: or era5: with latest or a time; "
+        "SOURCE=INPUT to blend",
+    )
     add("--lead", required=True, help="how far to forecast, such as 72h or 10d")
     add("-o", "--output", required=True, help="a .zarr, .nc, .grib2 or .csv path; may hold {init}")
     add("--overwrite", action="store_true", help="replace an existing output")
     add("--every", help="time between output leads (default: the longest step)")
     add("--init", metavar="TIME", help="a start, or START/END/STEP (default: the latest analysis)")
+    add("--wait", help="how long to wait for a late live source, such as 45min (default: 0)")
+    add("--allow-missing", action="append", metavar="SOURCE", help="blend without it if need be")
     add("--pipeline", metavar="NAME|FILE", help=f"default: {DEFAULT_PIPELINE}, or the server's")
     add("--encoder", metavar="NAME", help="default: the first whose fields the input holds")
     add("--variables", help="such as msl,t2m (default: all)")
@@ -41,6 +49,8 @@ def run(args: argparse.Namespace) -> None:
         every=args.every,
         init=args.init,
         encoder=args.encoder,
+        wait=args.wait,
+        allow_missing=args.allow_missing,
         variables=args.variables,
         levels=args.levels,
         area=args.area,

@@ -1,0 +1,122 @@
+"""What all live sources share: which stored fields an encoder needs, and reading one cycle."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from datetime import datetime, timedelta
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from latentcast.errors import InputError
+from latentcast.fields import Field, Quantity
+from latentcast.grids import LatLonGrid
+from latentcast.inputs import Archive
+from latentcast.inputs.derived import recipes
+from latentcast.inputs.refusals import listed
+from latentcast.live.cache import Cache
+from latentcast.live.endpoint import Endpoint, IncompleteError
+from latentcast.times import HOUR, format_time
+
+CYCLE = 6 * HOUR
+
+
+def cycle_before(time: datetime) -> datetime:
+    """The last of 00, 06, 12 and 18 UTC that is not after `time`."""
+    return time - (time - datetime.min) % CYCLE
+
+
+class Need(NamedTuple):
+    """A stored field at the start or, with a window, its total up to the start."""
+
+    field: Field
+    window: timedelta | None = None
+
+
+class Selection(NamedTuple):
+    """What to fetch for some quantities, whether any is derived, and those that cannot be had."""
+
+    needs: list[Need]
+    derived: bool
+    lacking: list[Field]
+
+
+class Cycle(ABC):
+    """One look at one start. Its methods raise `IncompleteError` if a file is not whole."""
+
+    @abstractmethod
+    def holds(self, need: Need) -> bool: ...
+
+    @abstractmethod
+    def fetch(self, needs: Sequence[Need]) -> AbstractContextManager[Archive]: ...
+
+    def select(self, quantities: Sequence[Quantity]) -> Selection:
+        needs, derived, lacking = [], False, []
+        for quantity in quantities:
+            own = [Need(quantity.field, quantity.window)]
+            ways = () if quantity.window else recipes(quantity.field)
+            choices = [own, *([Need(field) for field in way.inputs] for way in ways)]
+            if chosen := next((each for each in choices if all(map(self.holds, each))), None):
+                needs += chosen
+                derived |= chosen is not own
+            else:
+                lacking.append(quantity.field)
+        return Selection(list(dict.fromkeys(needs)), derived, lacking)
+
+
+class LiveSource(ABC):
+    """Reads like an `Archive`, fetching each start when it is read and keeping none in memory."""
+
+    name: ClassVar[str]
+    credit: ClassVar[str]
+    default_root: ClassVar[str]
+    step: ClassVar[timedelta] = CYCLE
+
+    def __init__(self) -> None:
+        self.endpoint = Endpoint(f"LATENTCAST_{self.name.upper()}_URL", self.default_root)
+        self.cache = Cache()
+        self.notes: set[str] = set()
+
+    @abstractmethod
+    def due(self, time: datetime) -> datetime:
+        """The newest cycle that should be complete by `time`."""
+
+    @abstractmethod
+    def _cycle(self, time: datetime) -> Cycle: ...
+
+    def refresh(self) -> None:  # noqa: B027
+        """Forget what was learned about the endpoint, before another look."""
+
+    def cycle(self, time: datetime) -> Cycle:
+        if (time - datetime.min) % self.step:
+            hours = "00, 06, 12 and 18 UTC" if self.step == CYCLE else "whole hours"
+            raise InputError(f"its analyses are at {hours}")
+        return self._cycle(time)
+
+    def describe(self) -> str:
+        return f"{self.name}: ({self.credit})"
+
+    @property
+    def conversions(self) -> list[str]:
+        return sorted(self.notes)
+
+    def read(
+        self, quantities: Sequence[Quantity], time: datetime, grid: LatLonGrid
+    ) -> NDArray[np.float32]:
+        try:
+            cycle = self.cycle(time)
+            selection = cycle.select(quantities)
+            if selection.lacking:
+                raise IncompleteError(f"it no longer has {listed(selection.lacking)}")
+            with cycle.fetch(selection.needs) as archive:
+                values = archive.read(quantities, time, grid)
+                self.notes.update(archive.conversions)
+                return values
+        except IncompleteError as error:
+            raise IncompleteError(
+                f"Cannot use {self.name}:{format_time(time)}: {error}. Try later, start from "
+                f"another cycle, or set {self.endpoint.variable} to a mirror."
+            ) from None
+        finally:
+            self.cache.trim()
