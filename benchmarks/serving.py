@@ -128,7 +128,7 @@ def _send(store: str, parent: Connection) -> None:
     raw, size = latent.tensors["state"].view(torch.uint8).numpy().data.cast("B"), chunks.CHUNK_BYTES
 
     def hop(*_: Any) -> Iterator[bytes]:
-        return write_latents(pipeline.space, [latent])
+        return write_latents(pipeline, [latent])
 
     def bare(*_: Any) -> Iterator[bytes]:
         return (bytes(raw[start : start + size]) for start in range(0, len(raw), size))

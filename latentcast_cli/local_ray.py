@@ -3,6 +3,7 @@
 import logging
 import os
 import secrets
+import shutil
 import site
 import time
 from contextlib import suppress
@@ -62,7 +63,8 @@ def start_ray(folder: Path, gpus: int) -> None:
                 "worker_process_setup_hook": f"{__name__}.confine_listeners",
             },
             _node_ip_address=LOOPBACK,
-            _temp_dir=str(folder),
+            # Ray opens its own folder to every user, so it goes inside the private one.
+            _temp_dir=str(folder / "ray"),
         )
     finally:
         os.environ["HOME"] = home
@@ -99,22 +101,32 @@ def deploy(config: dict[str, Any]) -> None:
             time.sleep(0.2)
 
 
-def end_descendants() -> None:
+def stop_ray(folder: Path) -> None:
     """End every process that this one started, however far Ray's start-up has come.
 
     Ray's own shutdown needs a finished start, and returns before its workers have gone.
     """
     found: set[psutil.Process] = set()
+    raylets = set()
     # Stopped processes start no others, and leave no orphans that the next search would miss.
     while new := set(psutil.Process().children(recursive=True)) - found:
         found |= new
         for process in new:
             with suppress(psutil.NoSuchProcess):
                 process.suspend()
-    for process in found:
+                if process.name() == "raylet":
+                    raylets.add(process)
+    _end(found - raylets)
+    shutil.rmtree(folder, ignore_errors=True)
+    # Last, because Ray ends this process too as soon as it finds its raylet dead.
+    _end(raylets)
+
+
+def _end(processes: set[psutil.Process]) -> None:
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    for process in found:
+    for process in processes:
         with suppress(psutil.NoSuchProcess):
             while process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.01)
+                time.sleep(0.002)

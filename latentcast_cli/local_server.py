@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from latentcast.contract.pipeline import Pipeline
 from latentcast.errors import InputError, LatentcastError
 from latentcast.services.peers import Peers
 from latentcast.store import Store
-from latentcast_cli.local_ray import LOOPBACK, deploy, end_descendants, start_ray
+from latentcast_cli.local_ray import LOOPBACK, deploy, start_ray, stop_ray
 from latentcast_cli.serve_config import serve_config
 from latentcast_gateway.server import serving
 
@@ -63,8 +62,7 @@ def serve_until_stopped(store: Store, pipeline: Pipeline, port: int, fused: bool
     finally:
         # Ray would report each process that it loses.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
-        end_descendants()
-        shutil.rmtree(folder, ignore_errors=True)
+        stop_ray(folder)
         # A normal exit would wait for Ray's threads, which would wait for the cluster.
         os._exit(status)
 

@@ -58,7 +58,7 @@ class Handoff:
     def serve(self, request: bytes, _: grpc.ServicerContext) -> Iterator[bytes]:
         """The `Collect` call."""
         with self._claim(parse(Ticket, request).token) as held:
-            yield from write_latents(held.pipeline.space, held.latents)
+            yield from write_latents(held.pipeline, held.latents)
 
     def collect(
         self, pipeline: Pipeline, role: Role, ticket: Ticket, context: grpc.ServicerContext

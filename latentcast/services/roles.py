@@ -103,7 +103,7 @@ class Roles:
     ) -> Iterator[bytes]:
         if hold:
             return self.handoff.hold(pipeline, latents, context)
-        return write_latents(pipeline.space, latents)
+        return write_latents(pipeline, latents)
 
     def _in_turn(
         self, steps: Iterator[Latent[Tensor]], context: Context

@@ -7,19 +7,18 @@ from torch import Tensor
 
 from latentcast.contract.latent import Latent
 from latentcast.contract.pipeline import Pipeline
-from latentcast.contract.space import Space
 from latentcast.wire.chunks import Piece
 from latentcast.wire.streams import latent_forms, receive_latents, send_latent
 
 
-def write_latents(space: Space, latents: Iterable[Latent[Tensor]]) -> Iterator[bytes]:
+def write_latents(pipeline: Pipeline, latents: Iterable[Latent[Tensor]]) -> Iterator[bytes]:
     """Tensors that are not stepped go with the first latent only."""
     for index, latent in enumerate(latents):
         raw = {
             name: latent.tensors[name].cpu().reshape(-1).view(torch.uint8).numpy()
-            for name in latent_forms(space, latent.header, whole=index == 0)
+            for name in latent_forms(pipeline, latent.header, whole=index == 0)
         }
-        yield from send_latent(space, Latent(latent.header, raw))
+        yield from send_latent(pipeline, Latent(latent.header, raw))
 
 
 def read_latents(
@@ -28,7 +27,7 @@ def read_latents(
     """Whole latents on `device`. What came only once is moved there only once."""
     tensors: dict[str, Tensor] = {}
     for latent in receive_latents(pipeline, pieces):
-        forms = latent_forms(pipeline.space, latent.header)
+        forms = latent_forms(pipeline, latent.header)
         for name, raw in latent.tensors.items():
             dtype, shape = forms[name]
             tensors[name] = torch.from_numpy(raw).view(getattr(torch, dtype)).view(shape).to(device)

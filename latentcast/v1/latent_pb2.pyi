@@ -36,8 +36,16 @@ class Tensor(_message.Message):
     shape: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class Boundary(_message.Message):
+    __slots__ = ("encoder", "steps")
+    ENCODER_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    encoder: str
+    steps: int
+    def __init__(self, encoder: _Optional[str] = ..., steps: _Optional[int] = ...) -> None: ...
+
 class LatentHeader(_message.Message):
-    __slots__ = ("space", "area", "init_time", "lead", "members", "encoders", "processors")
+    __slots__ = ("space", "area", "init_time", "lead", "members", "encoders", "processors", "boundary")
     class EncodersEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +60,7 @@ class LatentHeader(_message.Message):
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     ENCODERS_FIELD_NUMBER: _ClassVar[int]
     PROCESSORS_FIELD_NUMBER: _ClassVar[int]
+    BOUNDARY_FIELD_NUMBER: _ClassVar[int]
     space: str
     area: Grid
     init_time: _timestamp_pb2.Timestamp
@@ -59,7 +68,8 @@ class LatentHeader(_message.Message):
     members: _containers.RepeatedScalarFieldContainer[int]
     encoders: _containers.ScalarMap[str, float]
     processors: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, space: _Optional[str] = ..., area: _Optional[_Union[Grid, _Mapping]] = ..., init_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., lead: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., members: _Optional[_Iterable[int]] = ..., encoders: _Optional[_Mapping[str, float]] = ..., processors: _Optional[_Iterable[str]] = ...) -> None: ...
+    boundary: Boundary
+    def __init__(self, space: _Optional[str] = ..., area: _Optional[_Union[Grid, _Mapping]] = ..., init_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., lead: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., members: _Optional[_Iterable[int]] = ..., encoders: _Optional[_Mapping[str, float]] = ..., processors: _Optional[_Iterable[str]] = ..., boundary: _Optional[_Union[Boundary, _Mapping]] = ...) -> None: ...
 
 class Latent(_message.Message):
     __slots__ = ("header", "tensors")

@@ -29,16 +29,18 @@ class Source(_message.Message):
     def __init__(self, name: _Optional[str] = ..., weight: _Optional[float] = ..., encoders: _Optional[_Iterable[_Union[Part, _Mapping]]] = ...) -> None: ...
 
 class Record(_message.Message):
-    __slots__ = ("name", "sources", "processors", "decoders")
+    __slots__ = ("name", "sources", "processors", "decoders", "boundaries")
     NAME_FIELD_NUMBER: _ClassVar[int]
     SOURCES_FIELD_NUMBER: _ClassVar[int]
     PROCESSORS_FIELD_NUMBER: _ClassVar[int]
     DECODERS_FIELD_NUMBER: _ClassVar[int]
+    BOUNDARIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     sources: _containers.RepeatedCompositeFieldContainer[Source]
     processors: _containers.RepeatedCompositeFieldContainer[Part]
     decoders: _containers.RepeatedCompositeFieldContainer[Part]
-    def __init__(self, name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., processors: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., decoders: _Optional[_Iterable[_Union[Part, _Mapping]]] = ...) -> None: ...
+    boundaries: _containers.RepeatedCompositeFieldContainer[Part]
+    def __init__(self, name: _Optional[str] = ..., sources: _Optional[_Iterable[_Union[Source, _Mapping]]] = ..., processors: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., decoders: _Optional[_Iterable[_Union[Part, _Mapping]]] = ..., boundaries: _Optional[_Iterable[_Union[Part, _Mapping]]] = ...) -> None: ...
 
 class Quantity(_message.Message):
     __slots__ = ("variable", "level", "units", "window", "reduction")
@@ -55,20 +57,22 @@ class Quantity(_message.Message):
     def __init__(self, variable: _Optional[str] = ..., level: _Optional[float] = ..., units: _Optional[str] = ..., window: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., reduction: _Optional[str] = ...) -> None: ...
 
 class Component(_message.Message):
-    __slots__ = ("part", "role", "grid", "fields", "step", "manifest_json")
+    __slots__ = ("part", "role", "grid", "fields", "step", "manifest_json", "rim")
     PART_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     GRID_FIELD_NUMBER: _ClassVar[int]
     FIELDS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
     MANIFEST_JSON_FIELD_NUMBER: _ClassVar[int]
+    RIM_FIELD_NUMBER: _ClassVar[int]
     part: Part
     role: str
     grid: _latent_pb2.Grid
     fields: _containers.RepeatedCompositeFieldContainer[Quantity]
     step: _duration_pb2.Duration
     manifest_json: str
-    def __init__(self, part: _Optional[_Union[Part, _Mapping]] = ..., role: _Optional[str] = ..., grid: _Optional[_Union[_latent_pb2.Grid, _Mapping]] = ..., fields: _Optional[_Iterable[_Union[Quantity, _Mapping]]] = ..., step: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., manifest_json: _Optional[str] = ...) -> None: ...
+    rim: int
+    def __init__(self, part: _Optional[_Union[Part, _Mapping]] = ..., role: _Optional[str] = ..., grid: _Optional[_Union[_latent_pb2.Grid, _Mapping]] = ..., fields: _Optional[_Iterable[_Union[Quantity, _Mapping]]] = ..., step: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., manifest_json: _Optional[str] = ..., rim: _Optional[int] = ...) -> None: ...
 
 class Pipeline(_message.Message):
     __slots__ = ("record", "components")

@@ -47,6 +47,7 @@ def read_record(message: pipeline_pb2.Record) -> Record:
         "sources": sources,
         "processors": list(map(_scalars, message.processors)),
         "decoders": list(map(_scalars, message.decoders)),
+        "boundaries": list(map(_scalars, message.boundaries)),
     }
     return Record.checked(document, "The pipeline's record")
 
@@ -59,6 +60,7 @@ def write_pipeline(pipeline: Pipeline) -> pipeline_pb2.Pipeline:
             grid=_plain(manifest.grid),
             fields=map(_write_quantity, manifest.fields),
             step=manifest.step,
+            rim=manifest.rim,
             manifest_json=manifest.model_dump_json(),
         )
         for manifest in pipeline.manifests.values()
@@ -116,7 +118,9 @@ def write_layout(plan: Plan) -> forecast_pb2.Layout:
 
 
 def write_header(header: LatentHeader) -> latent_pb2.LatentHeader:
-    fields: dict[str, Any] = {**dict(header), "area": _plain(header.area)}
+    fields: dict[str, Any] = {
+        key: _plain(value) if isinstance(value, Schema) else value for key, value in header
+    }
     return latent_pb2.LatentHeader(**fields)
 
 
@@ -129,6 +133,7 @@ def read_header(message: latent_pb2.LatentHeader) -> LatentHeader:
         "members": tuple(message.members),
         "encoders": dict(sorted(message.encoders.items())),
         "processors": tuple(message.processors),
+        "boundary": _scalars(message.boundary) if message.HasField("boundary") else None,
     }
     return LatentHeader.checked(document, "The latent's header")
 

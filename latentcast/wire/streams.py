@@ -6,9 +6,8 @@ from datetime import datetime, timedelta
 import numpy as np
 from numpy.typing import NDArray
 
-from latentcast.contract.latent import Latent, LatentHeader
+from latentcast.contract.latent import Boundary, Latent, LatentHeader
 from latentcast.contract.pipeline import Pipeline
-from latentcast.contract.space import Space
 from latentcast.contract.start import Start
 from latentcast.errors import InputError, LimitError, UnavailableError
 from latentcast.frames import Frame
@@ -32,8 +31,12 @@ def start_forms(pipeline: Pipeline, start: forecast_pb2.Start) -> dict[str, Form
     if not start.HasField("init_time"):
         raise InputError("Each start needs an init_time and its tensors, before its data.")
     _check_time(read_time(start.init_time))
-    encoders = (pipeline.manifests[d] for d in pipeline.blend(t.name for t in start.tensors))
+    shapes = {tensor.name: tensor.shape for tensor in start.tensors}
+    encoders = (pipeline.manifests[digest] for digest in pipeline.blend(shapes))
     expected = {m.digest: Form("float32", (1, len(m.fields), *m.grid.shape)) for m in encoders}
+    if encoder := pipeline.boundary_among(shapes):
+        boundary = Boundary(encoder=encoder.digest, steps=max([1, *shapes[encoder.digest][1:2]]))
+        expected[encoder.digest] = Form("float32", (1, *pipeline.boundary_shape(boundary)))
     return agreed(start.tensors, expected, "The start")
 
 
@@ -42,17 +45,17 @@ def receive_start(forms: dict[str, Form], first: Piece, rest: Iterator[Piece]) -
     return Start(read_time(first.message.start.init_time), values)
 
 
-def latent_forms(space: Space, header: LatentHeader, whole: bool = True) -> dict[str, Form]:
-    """The space's tensors or, unless `whole`, only those that a step changes."""
+def latent_forms(pipeline: Pipeline, header: LatentHeader, whole: bool = True) -> dict[str, Form]:
+    """The latent's tensors or, unless `whole`, only those that a step changes."""
     return {
         name: Form(spec.dtype, (len(header.members), *spec.shape))
-        for name, spec in space.tensors.items()
+        for name, spec in pipeline.tensors(header).items()
         if whole or spec.stepped
     }
 
 
-def send_latent(space: Space, latent: Latent[Bytes]) -> Iterator[bytes]:
-    forms = latent_forms(space, latent.header)
+def send_latent(pipeline: Pipeline, latent: Latent[Bytes]) -> Iterator[bytes]:
+    forms = latent_forms(pipeline, latent.header)
     message = latent_pb2.Latent(
         header=write_header(latent.header),
         tensors=[forms[name].announce(name) for name in latent.tensors],
@@ -75,7 +78,7 @@ def receive_latents(pipeline: Pipeline, pieces: Iterable[Piece]) -> Iterator[Lat
             raise LimitError(f"A latent must hold 1 to {MAX_MEMBERS} members.")
         if not timedelta(0) <= header.lead <= MAX_LEAD:
             raise LimitError(f"A latent's lead must be from 0 to {MAX_LEAD.days} days.")
-        expected = latent_forms(pipeline.space, header, whole)
+        expected = latent_forms(pipeline, header, whole)
         forms = agreed(first.message.latent.tensors, expected, "The latent")
         yield Latent(header, receive(forms, first, rest))
         whole = False

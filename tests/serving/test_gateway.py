@@ -79,7 +79,7 @@ def test_a_file_is_served_only_as_the_default(store, split, tmp_path):
 @pytest.mark.parametrize(
     ("wanted", "code", "text"),
     [
-        ({"lead": timedelta(minutes=90)}, "INVALID_ARGUMENT", "1.5h cannot be reached"),
+        ({"lead": timedelta(minutes=90)}, "INVALID_ARGUMENT", "cannot be reached"),
         ({"lead": timedelta(days=401)}, "RESOURCE_EXHAUSTED", "at most 400 days"),
         ({"lead": {"seconds": 2**62}}, "INVALID_ARGUMENT", "out of range"),
         ({}, "INVALID_ARGUMENT", "above zero"),

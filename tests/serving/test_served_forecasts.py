@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 from latentcast import Client, Forecaster
+from latentcast.contract.start import Start
 from latentcast.errors import (
     DamagedError,
     IncompatibleError,
@@ -16,6 +17,7 @@ from latentcast.errors import (
     LatentcastError,
     NotFoundError,
 )
+from latentcast.grids import LatLonGrid
 from latentcast.plan import Plan, Request
 from tests.serving import calls
 from tests.support import tiny
@@ -41,6 +43,26 @@ def test_a_served_forecast_equals_the_local_one_bit_for_bit(anywhere, case):
     expected = Forecaster(name, store=anywhere.store.url).forecast(inputs, lead, **options)
     with Client(anywhere.address, name) as client:
         xr.testing.assert_identical(client.forecast(inputs, lead, **options), expected)
+
+
+def test_a_boundary_travels_with_the_latent(split):
+    grid = LatLonGrid(north=60, west=0, latitude_step=1, longitude_step=1, rows=16, columns=24)
+    base = tiny.publish_pipeline(split.store, "area", grid=grid)
+    (encoder,) = base.encoders("analysis")
+    blueprint = encoder.model_copy(update={"rim": 4})
+    rim = tiny.publish_part(split.store, "area-rim", blueprint, encoder.training.run, seed=3)
+    record = base.record.model_copy(update={"boundaries": (rim.part,)})
+    plan = Plan.make(split.store.publish_pipeline("area", record), Request(lead="12h", every="3h"))
+    free = calls.start_of(base)
+    edge = 1.01 * free.values[encoder.digest][..., grid.rim(4)]
+    driven = Start(free.init_time, {**free.values, rim.digest: np.stack([edge, edge], 1)})
+
+    def values(forecaster, start):
+        return [frame.values.tobytes() for frame in forecaster._run(plan, [start])]
+
+    local = Forecaster("area", store=split.store.url)
+    with Client(split.address, "area") as client:
+        assert values(client, driven) == values(local, driven) != values(local, free)
 
 
 def test_forecasts_at_once_do_not_mix(anywhere):
