@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cached_property
 from typing import Literal, Self, cast
 
 import numpy as np
@@ -15,12 +15,12 @@ from latentcast.fields import Field, Quantity
 from latentcast.grids import LatLonGrid
 from latentcast.inputs import schedule
 from latentcast.inputs.derived import recipes
-from latentcast.inputs.moment import Moment, Place
+from latentcast.inputs.moment import Moment
 from latentcast.inputs.opening import Input, Opened, open_inputs
 from latentcast.inputs.refusals import absent, listed
-from latentcast.inputs.series import Series, Slab, to_seconds, to_time
-from latentcast.regrid import Mover, Nature, SourceGrid, regridder
-from latentcast.regrid.axes import Values
+from latentcast.inputs.series import Series, to_seconds, to_time
+from latentcast.inputs.targets import AtPoints, OnGrid, Target
+from latentcast.regrid import SourceGrid
 from latentcast.times import parse_time
 from latentcast.variables import check_values
 from latentcast.variables.units import scale_between
@@ -41,7 +41,6 @@ class Archive:
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
         self.catalogue = opened.catalogue
-        self.fields = tuple(self.catalogue.series)
         self.members = self.catalogue.members
         self._notes: set[str] = set()
 
@@ -59,6 +58,11 @@ class Archive:
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    @cached_property
+    def fields(self) -> tuple[Field, ...]:
+        """The fields that are stored."""
+        return tuple(self.catalogue.series)
 
     def describe(self) -> str:
         """The inputs' short names, with no folders or credentials."""
@@ -169,15 +173,8 @@ class Archive:
         A `Quantity` with a window gets the total or extreme over the window that ends at `time`.
         `init_time` picks one forecast run, and `allow_missing` lets NaN through.
         """
-
-        def place(slab: Slab, nature: Nature) -> Values:
-            move, method = regridder(slab.grid, grid)
-            if method:
-                self._notes.add(f"{method} regridding from {slab.grid}")
-            return move(slab.values, nature)
-
         moment = self._moment(time, init_time, member)
-        return self._gather(quantities, moment, grid.shape, place, allow_missing)
+        return self._gather(quantities, moment, OnGrid(grid, self._notes), allow_missing)
 
     def sample(
         self,
@@ -191,44 +188,22 @@ class Archive:
         allow_missing: bool = False,
     ) -> NDArray[np.float32]:
         """As `read`, interpolated bilinearly to points: `(fields, points)`."""
-        north, east = (np.asarray(each, np.float64).ravel() for each in (latitudes, longitudes))
-        if north.shape != east.shape or not north.size or not np.isfinite([north, east]).all():
-            raise InputError("Give one finite latitude and one longitude for each point.")
-
-        @cache
-        def mover(grid: SourceGrid) -> Mover:
-            outside = np.flatnonzero(~grid.covers(north, east))
-            if len(outside):
-                points = listed((f"({north[i]:g}, {east[i]:g})" for i in outside), most=3)
-                raise InputError(
-                    f"{self.describe()} ({grid}) does not cover {points}. "
-                    "Check that latitude comes first, or leave such points out."
-                )
-            return grid.at(north, east)
-
-        def place(slab: Slab, nature: Nature) -> Values:
-            return mover(slab.grid)(slab.values, nature)
-
+        points = AtPoints(*(np.asarray(x, np.float64).ravel() for x in (latitudes, longitudes)))
         moment = self._moment(time, init_time, member)
-        return self._gather(quantities, moment, north.shape, place, allow_missing)
+        return self._gather(quantities, moment, points, allow_missing)
 
     def _gather(
-        self,
-        quantities: Wanted,
-        moment: Moment,
-        shape: tuple[int, ...],
-        place: Place,
-        allow_missing: bool,
+        self, quantities: Wanted, moment: Moment, target: Target, allow_missing: bool
     ) -> NDArray[np.float32]:
-        out = np.empty((len(quantities), *shape), np.float32)
+        out = np.empty((len(quantities), *target.shape), np.float32)
 
         def fill(index: int) -> None:
             wanted = quantities[index]
             field = Field(wanted.variable, wanted.level)
             if isinstance(wanted, Quantity):
-                out[index] = moment.read(field, wanted.window, wanted.reduction, place)
+                out[index] = moment.read(field, wanted.window, wanted.reduction, target)
             else:
-                out[index] = moment.read(field, None, None, place)
+                out[index] = moment.read(field, None, None, target)
             if not allow_missing and np.isnan(out[index].min()):
                 check_values(field, out[index], moment.where)
             if isinstance(wanted, Quantity) and (scale := self._scale_to(wanted)) != 1:
@@ -252,7 +227,7 @@ class Archive:
         return scale
 
     def _run(self, task: Callable[[int], None], order: list[int]) -> None:
-        points = self.catalogue.series[self.fields[0]][0].grid.size
+        points = self.catalogue.largest_grid
         threads = min(len(order), os.cpu_count() or 1, _THREADS)
         if threads < 2 or not self._opened.parallel or points < _THREADED_POINTS:
             for index in order:

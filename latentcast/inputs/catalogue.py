@@ -1,7 +1,7 @@
 """Find stored maps by field, time, run and member, however they are spread over files."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 from latentcast.fields import Field
 from latentcast.inputs.series import Record, Seconds, Series, Timeline
 from latentcast.variables import VARIABLES, Variable, variable
+
+Later = Callable[[], Iterable[Series]]
 
 
 class _Index(NamedTuple):
@@ -37,21 +39,51 @@ def _merge(timelines: tuple[Timeline, ...]) -> _Index:
     return _Index(valid, lead[order], window[order], order, starts, times)
 
 
+class _Fields(Mapping[Field, list[Series]]):
+    """Series by field. `later` gives some that the table lacks, once one of those is wanted."""
+
+    def __init__(self, series: Iterable[Series], later: Later | None) -> None:
+        self._groups: dict[Field, list[Series]] = {}
+        self._later, self._lock = later, threading.Lock()
+        self._add(series)
+
+    def _add(self, series: Iterable[Series]) -> None:
+        for one in series:
+            self._groups.setdefault(one.field, []).append(one)
+
+    def _all(self) -> dict[Field, list[Series]]:
+        with self._lock:
+            if self._later:
+                self._add(self._later())
+                self._later = None
+        return self._groups
+
+    def __getitem__(self, field: Field) -> list[Series]:
+        return (self._groups if field.variable in VARIABLES else self._all())[field]
+
+    def __iter__(self) -> Iterator[Field]:
+        return iter(self._all())
+
+    def __len__(self) -> int:
+        return len(self._all())
+
+
 class Catalogue:
     """A field that belongs to no member, such as a land mask, is found for every member.
 
     `skipped` says, by variable, why something in the files could not be read.
     """
 
-    def __init__(self, name: str, series: Iterable[Series], skipped: dict[str, str]) -> None:
+    def __init__(
+        self, name: str, series: list[Series], later: Later | None, skipped: dict[str, str]
+    ) -> None:
         self.name, self.skipped = name, skipped
-        self.series: dict[Field, list[Series]] = defaultdict(list)
-        for one in series:
-            self.series[one.field].append(one)
-        self.series = dict(self.series)
+        self.series = _Fields(series, later)
+        known = series or [one for group in self.series.values() for one in group]
+        self.largest_grid = max((one.grid.size for one in known), default=0)
         # Beside numbered members of the same field, one with no number is the control.
-        numbers = ({one.member for one in group} for group in self.series.values())
-        self.members = tuple(sorted({n or 0 for some in numbers if some != {None} for n in some}))
+        numbered = {one.field for one in known if one.member is not None}
+        self.members = tuple(sorted({one.member or 0 for one in known if one.field in numbered}))
         self._indexes: dict[tuple[Timeline, ...], _Index] = {}
         self._found: dict[tuple[Field, int | None], tuple[list[Series], list[Series], _Index]] = {}
 

@@ -80,7 +80,7 @@ def clock(dataset: xr.Dataset, roles: Mapping[str, xr.Variable], window: int | s
         role = "init" if is_start and "init" not in known else "valid"
         known.setdefault(role, _seconds(time))
         source.setdefault(role, time)
-        if time.attrs.get("reference_time_type") in (2, 3):  # wgrib2's mark of a single run
+        if time.attrs.get("reference_time_type") in (1, 3):  # wgrib2's marks of a single run.
             known.setdefault("init", xr.Variable((), int(time.attrs["reference_time"])))
     if "valid" not in known and "init" not in known:
         return None
@@ -96,9 +96,9 @@ def clock(dataset: xr.Dataset, roles: Mapping[str, xr.Variable], window: int | s
         # A window is named by its end, wherever in it the file puts its time.
         lead = lead if init is None else lead + (bounds[1] - valid)
         valid, lengths = bounds[1], bounds[1] - bounds[0]
-    if "valid_time_start" in dataset.attrs:
+    if {"valid_time_start", "valid_time_stop"} <= dataset.attrs.keys():
         # ARCO-ERA5's axis runs from 1900 to 2050, and these name the first and last days written.
-        stop = dataset.attrs.get("valid_time_stop_era5t", dataset.attrs.get("valid_time_stop"))
+        stop = dataset.attrs.get("valid_time_stop_era5t", dataset.attrs["valid_time_stop"])
         first, last = (to_seconds(parse_time(x)) for x in (dataset.attrs["valid_time_start"], stop))
         present.append((valid >= first) & (valid < last + 86400))
     sizes = {**valid.sizes, **lead.sizes}

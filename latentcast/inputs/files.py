@@ -107,14 +107,14 @@ class Finder:
         with reaching(name):
             if not protocol.startswith("http"):
                 return self._find(*fsspec.core.url_to_fs(location), shown=name)
+            # A web server need not list folders or serve parts of files.
+            if ".zarr" in name:
+                return [File(fsspec.filesystem(protocol), location, name, "zarr")]
             import aiohttp
 
             # By default a download would be cut off after five minutes, however well it is going.
             timeout = aiohttp.ClientTimeout(sock_connect=30, sock_read=120)
             system, path = fsspec.core.url_to_fs(location, client_kwargs={"timeout": timeout})
-            # A web server need not list folders or serve parts of files.
-            if ".zarr" in name:
-                return [File(system, path, name, "zarr")]
             with system.open(path, block_size=0) as stream:
                 return list(self._file(_LOCAL, self._copy(stream, name), name, named=True))
 

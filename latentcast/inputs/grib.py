@@ -12,10 +12,11 @@ import eccodes
 import numpy as np
 
 from latentcast.errors import DamagedError, InputError
+from latentcast.fields import Field
 from latentcast.inputs.files import File
 from latentcast.inputs.grib_grids import GribGrid, grib_grid
 from latentcast.inputs.grib_messages import Message, Span, assemble, scan
-from latentcast.inputs.grib_names import Product, product
+from latentcast.inputs.grib_names import Product, is_foreign, product
 from latentcast.inputs.series import Series, Timeline, to_seconds
 from latentcast.regrid.axes import Values
 
@@ -39,32 +40,40 @@ def _handle(message: bytes, name: str, partial: bool = False) -> Iterator[Any]:
 
 
 class GribReader:
-    """Gathers the messages of any number of files into one series for each field and member."""
+    """Gathers the messages of any number of files into one series for each field and member.
 
-    def __init__(self) -> None:
+    It takes either the `foreign` messages, which are surely not in the table, or all the others.
+    """
+
+    def __init__(self, files: list[File], foreign: bool) -> None:
         self.skipped: dict[str, str] = {}
-        self._files: list[File] = []
+        self.passed_over = False
+        self._files = files
         self._rows: dict[tuple[Any, ...], array[int]] = defaultdict(lambda: array("q"))
         self._split: dict[tuple[int, int], tuple[Span, ...]] = {}
-        # Headers repeat from one start to the next, so ecCodes sees each kind once.
+        # Headers repeat from one start or level to the next, so ecCodes sees each kind once.
         self._products: dict[Hashable, Product] = {}
         self._grids: dict[bytes, GribGrid | str] = {}
+        for number, file in enumerate(files):
+            with file.open() as stream:
+                for message in scan(stream, file.size, file.name):
+                    if is_foreign(message) == foreign:
+                        self._add(message, stream, number)
+                    else:
+                        self.passed_over = True
 
-    def add(self, file: File) -> None:
-        self._files.append(file)
-        with file.open() as stream:
-            for message in scan(stream, file.size, file.name):
-                self._add(message, stream, file.name)
-
-    def _add(self, message: Message, stream: IO[bytes], name: str) -> None:
+    def _add(self, message: Message, stream: IO[bytes], number: int) -> None:
+        name = self._files[number].name
         try:
-            init, key = _start_and_key(message)
+            init, level, key = _start_level_and_key(message)
         except (ValueError, IndexError):
             raise DamagedError(f"{name} is damaged: a message has no valid date.") from None
         if key not in self._products:
             with _handle(message.header(), name, partial=message.edition == 1) as handle:
                 self._products[key] = product(handle)
         found = self._products[key]
+        if level:
+            found = found._replace(field=Field(found.field.variable, level))
         definition = message.sections.get(message.edition + 1, b"")
         if definition not in self._grids:
             with _handle(assemble(stream, message.spans), name) as handle:
@@ -76,7 +85,7 @@ class GribReader:
         if isinstance(grid, str):
             self.skipped[found.field.variable] = f"{found.field.variable} in {name}: {grid}"
             return
-        number, (offset, length) = len(self._files) - 1, message.spans[-1]
+        offset, length = message.spans[-1]
         if len(message.spans) > 1:
             self._split[number, offset] = message.spans
         self._rows[*found[:4], definition].extend(
@@ -113,11 +122,16 @@ class GribReader:
         return grid.arrange(values.astype(np.float32))
 
 
-def _start_and_key(message: Message) -> tuple[int, Hashable]:
-    """The message's reference time, and the rest of what decides its product."""
+def _start_level_and_key(message: Message) -> tuple[int, float | None, Hashable]:
+    """The reference time, GRIB 2's pressure level in hPa, and the rest of what makes a product."""
     one = message.sections[1]
     if message.edition == 1:
-        start = datetime((one[24] - 1) * 100 + one[12], *one[13:17])  # type: ignore[misc]
-        return to_seconds(start), one[:12] + one[17:24] + one[28:]
-    start = datetime(int.from_bytes(one[12:14]), *one[14:19])  # type: ignore[misc]
-    return to_seconds(start), (message.sections[0][6], one[5:12], message.sections[4])
+        start = datetime((one[24] - 1) * 100 + one[12], one[13], one[14], one[15], one[16])
+        return to_seconds(start), None, one[:12] + one[17:24] + one[28:]
+    start = datetime(int.from_bytes(one[12:14]), one[14], one[15], one[16], one[17], one[18])
+    four, level = message.sections[4], None
+    # Templates 0 to 15 have a surface's type, scale and value, and the next type, at octets 23-29.
+    if int.from_bytes(four[7:9]) <= 15 and four[22] == 100 and four[23] < 16 and four[28] == 255:
+        level = float(f"{int.from_bytes(four[24:28]) / 10 ** (four[23] + 2):.6g}")
+        four = four[:23] + four[28:] if level else four
+    return to_seconds(start), level, (message.sections[0][6], one[5:12], four)

@@ -97,5 +97,5 @@ def grib_grid(handle: Any) -> GribGrid:
     return GribGrid(
         projected(crs, y[down], x[along]),
         lambda values: unfold(values)[down, along],
-        bool(get("uvRelativeToGrid")),
+        bool(get("resolutionAndComponentFlags") & 8),  # Not every grid has `uvRelativeToGrid`.
     )

@@ -6,12 +6,13 @@ import eccodes
 
 from latentcast.errors import InputError
 from latentcast.fields import Field, Reduction
+from latentcast.inputs.grib_messages import Message
 from latentcast.inputs.naming import STEP_TYPES, field_of, over_time
 from latentcast.inputs.series import UNSTATED
-from latentcast.variables import VARIABLES, Variable
+from latentcast.variables import VARIABLES
 
-_PRESSURE, _HEIGHT = 100, 103  # Code table 4.5.
-_GRIB_UNITS = {"tp": "kg m-2", "tcc": "%"}
+_PRESSURE, _HEIGHT, _NO_SURFACE = 100, 103, 255  # Code table 4.5.
+_NCEP = 7
 _STATISTICS: dict[int, Reduction] = {0: "mean", 1: "sum", 2: "max", 3: "min"}
 
 # Product templates that hold a plain value, and not a probability, a percentile or a spread.
@@ -22,16 +23,49 @@ _ENSEMBLE_STATISTICS = ("em", "es", "ep", "efi", "sot")
 _WINDOW_IN_NAME = {"mx2t3": 3, "mn2t3": 3, "10fg3": 3, "mx2t6": 6, "mn2t6": 6, "10fg6": 6}
 
 
-def _by_code() -> dict[tuple[Any, ...], Variable]:
+Code = tuple[int, int, int, int, float | None]
+"""A parameter's discipline, category and number, its type of surface, and any height in metres."""
+
+
+def _by_code() -> dict[tuple[Code, int, Reduction | None], tuple[str, str]]:
+    """Names and GRIB's units, by code, second surface and reduction."""
+    others: dict[Code, tuple[str, str]] = {
+        (0, 3, 1, 101, None): ("msl", "Pa"),
+        (0, 3, 5, _PRESSURE, None): ("z", "gpm"),
+        (0, 3, 5, 1, None): ("z", "gpm"),
+        (0, 3, 4, 1, None): ("z", "m2 s-2"),
+        (0, 1, 8, 1, None): ("tp", "kg m-2"),
+        (0, 0, 4, _HEIGHT, 2): ("mx2t", "K"),
+        (0, 0, 5, _HEIGHT, 2): ("mn2t", "K"),
+        **{(0, 1, 3, column, None): ("tcwv", "kg m-2") for column in (10, 200)},
+        **{(0, 6, 1, column, None): ("tcc", "%") for column in (10, 200)},
+    }
     found = {}
     for entry in VARIABLES.values():
         if code := entry.grib:
-            surface = _PRESSURE if entry.on_levels else code.surface
-            found[*code[:3], surface, code.height, entry.reduction] = entry
-    return found
+            where = (*code[:3], _PRESSURE if entry.on_levels else code.surface, code.height)
+            units = {"tp": "kg m-2", "tcc": "%"}.get(entry.name, entry.units)
+            found[where, code.top or _NO_SURFACE, entry.reduction] = entry.name, units
+    return found | {(where, _NO_SURFACE, None): named for where, named in others.items()}
 
 
 _BY_CODE = _by_code()
+_CODES = {code for code, _, _ in _BY_CODE}
+
+
+def is_foreign(message: Message) -> bool:
+    """Whether the message is surely none of the table's variables, so that naming it can wait.
+
+    Loading ecCodes' names takes longer than all the rest of opening a GFS file. Only NCEP's codes
+    for our variables are all listed here.
+    """
+    if message.edition == 1 or int.from_bytes(message.sections[1][5:7]) != _NCEP:
+        return False
+    four = message.sections[4]
+    if len(four) < 34 or int.from_bytes(four[7:9]) > 15:
+        return False
+    height = int.from_bytes(four[24:28]) / 10 ** four[23] if four[22] == _HEIGHT else None
+    return (message.sections[0][6], four[9], four[10], four[22], height) not in _CODES
 
 
 class Product(NamedTuple):
@@ -85,11 +119,13 @@ def _grib2_field(get: Any, reduction: Reduction | None) -> tuple[Field, str | No
     """The table's own codes come first: ecCodes' names change between versions and centres."""
     surface, level = get("typeOfFirstFixedSurface", int), _surface_value(get, "First")
     code = get("discipline"), get("parameterCategory"), get("parameterNumber")
-    entry = _BY_CODE.get((*code, surface, level if surface == _HEIGHT else None, reduction))
+    where = (*code, surface, level if surface == _HEIGHT else None)
     top = get("typeOfSecondFixedSurface", int)
-    if entry and entry.grib and top == (entry.grib.top or 255):
-        field = Field(entry.name, level / 100 if level and surface == _PRESSURE else None)
-        return field, _GRIB_UNITS.get(entry.name, entry.units)
+    if known := _BY_CODE.get((where, top, reduction)) or _BY_CODE.get((where, top, None)):
+        name, units = known
+        if name == "slt" and get("centre", int) == _NCEP:
+            name = "sotyp"  # Its soils are numbered otherwise than ERA5's.
+        return Field(name, level / 100 if level and surface == _PRESSURE else None), units
     return _named_field(get, level / 100 if level and surface == _PRESSURE else level)
 
 

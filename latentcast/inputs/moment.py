@@ -1,6 +1,5 @@
 """Read fields at one valid time: choose among the stored maps, convert, derive and check."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from dataclasses import field as attribute
 from datetime import timedelta
@@ -14,16 +13,14 @@ from latentcast.inputs.derived import Recipe, recipes, wind_direction, wind_part
 from latentcast.inputs.naming import over_time, wind_pair
 from latentcast.inputs.refusals import absent, unusable_window
 from latentcast.inputs.series import Record, Slab, to_time
+from latentcast.inputs.targets import Target
 from latentcast.inputs.windows import Piece, combine, cover
-from latentcast.regrid import Nature, SourceGrid
+from latentcast.regrid import SourceGrid
 from latentcast.regrid.axes import Values
 from latentcast.regrid.curvilinear import Curvilinear
 from latentcast.times import format_duration, format_time
 from latentcast.variables import WINDS, check_values
 from latentcast.variables.units import Conversion, conversion
-
-Place = Callable[[Slab, Nature], Values]
-"""Takes a map to where the caller wants it."""
 
 _DIRECTIONS = {wind.direction for wind in WINDS}
 
@@ -86,31 +83,39 @@ class Moment:
         )
 
     def read(
-        self, field: Field, window: timedelta | None, reduction: Reduction | None, place: Place
+        self, field: Field, window: timedelta | None, reduction: Reduction | None, target: Target
     ) -> Values:
         """The field over `window`, or else as it is stored or derived."""
         if window:
-            return place(self._windowed(over_time(field, reduction), window, reduction), "scalar")
-        if self.candidates(field):
-            slab = self.stored(field)
-        elif (way := self.recipe(field)) is None:
-            raise absent(self.catalogue, field, self.valid, self.init, self.member)
-        else:
+            return target.place(self._windowed(over_time(field, reduction), window, reduction))
+        way = None if self.candidates(field) else self.recipe(field)
+        if way:
             self.notes.add(
                 f"{field.variable} derived from {' and '.join(x[0] for x in way.inputs)}"
             )
-            slabs = [self.stored(each) for each in way.inputs]
             if way.after_regridding and way.formula:
-                return way.formula(*(place(each, "vector") for each in slabs))
-            grid = self._shared_grid(way.inputs, [each.grid for each in slabs])
-            slab = way.apply(grid, *(each.values for each in slabs))
-            check_values(field, slab.values, self.where, allow_missing=True)
+                return way.formula(*target.place_wind(*map(self.stored, way.inputs)))
+        slab = self._native(field, way)
         if field.variable in _DIRECTIONS:
-            parts = wind_parts(slab.values)
-            return wind_direction(*(place(Slab(slab.grid, part), "vector") for part in parts))
-        if wind_pair(field):
-            return place(slab, "vector")
-        return place(slab, "category" if field.variable == "slt" else "scalar")
+            parts = (Slab(slab.grid, part) for part in wind_parts(slab.values))
+            return wind_direction(*target.place_wind(*parts))
+        if not (pair := wind_pair(field)):
+            return target.place(slab, "category" if field.variable == "slt" else "scalar")
+        side = pair.index(field)
+        other = pair[1 - side]
+        if not isinstance(slab.grid, Curvilinear) or not (way or self.candidates(other)):
+            return target.place(slab, "vector")
+        partner = self._native(other, way and self.recipe(other))
+        return target.place_wind(*((partner, slab) if side else (slab, partner)))[side]
+
+    def _native(self, field: Field, way: Recipe | None) -> Slab:
+        if way is None:
+            return self.stored(field)
+        slabs = [self.stored(each) for each in way.inputs]
+        grid = self._shared_grid(way.inputs, [each.grid for each in slabs])
+        slab = way.apply(grid, *(each.values for each in slabs))
+        check_values(field, slab.values, self.where, allow_missing=True)
+        return slab
 
     def stored(self, field: Field) -> Slab:
         """A stored field on its own grid, in our units, with winds towards east and north."""

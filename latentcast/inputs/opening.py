@@ -40,21 +40,20 @@ def open_inputs(inputs: Sequence[Input]) -> Opened:
             datasets.append(one)
             names.append("the dataset")
     files = list({(id(file.system), file.path): file for file in files}.values())
-    threaded = False
+    threaded, later = False, None
     series: list[Series] = []
     skipped: dict[str, str] = {}
     if gribs := [file for file in files if file.format == "grib"]:
         from latentcast.inputs.grib import THREADED, GribReader
 
-        reader, threaded = GribReader(), THREADED
-        for file in gribs:
-            reader.add(file)
+        reader, threaded = GribReader(gribs, foreign=False), THREADED
         series += reader.series()
+        later = (lambda: GribReader(gribs, foreign=True).series()) if reader.passed_over else None
         skipped |= reader.skipped
     others = [*(file for file in files if file.format != "grib"), *datasets]
     release = _index_datasets(others, series, skipped) if others else lambda: None
-    catalogue = Catalogue(listed(names, most=3), series, skipped)
-    if not series:
+    catalogue = Catalogue(listed(names, most=3), series, later, skipped)
+    if not series and not catalogue.series:
         if skipped:
             raise InputError(f"Cannot read {next(iter(skipped.values()))}.")
         raise InputError(f"{catalogue.name} holds no field with latitudes and longitudes.")

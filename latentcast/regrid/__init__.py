@@ -2,9 +2,12 @@
 
 from functools import lru_cache
 
+import numpy as np
+
 from latentcast.errors import InputError
 from latentcast.grids import LatLonGrid
-from latentcast.regrid.source import Mover, Nature, SourceGrid
+from latentcast.regrid.axes import TOLERANCE, Nature, Values, at_pole
+from latentcast.regrid.source import Mover, SourceGrid
 
 __all__ = ["Mover", "Nature", "SourceGrid", "regridder"]
 
@@ -22,4 +25,16 @@ def regridder(source: SourceGrid, target: LatLonGrid) -> tuple[Mover, str | None
             f"The input's grid ({source}) does not cover the grid that is needed ({target}). "
             "Give an input for the whole area, or use a model of a smaller one."
         )
-    return source.onto(target)
+    move, method = source.onto(target)
+    poles = np.flatnonzero(np.abs(target.latitudes) > 90 - TOLERANCE)
+    if method in (None, "bilinear") or not target.wraps:
+        return move, method
+
+    def move_and_close(values: Values, nature: Nature) -> Values:
+        moved = move(values, nature)
+        if nature != "category":
+            for row in poles:  # The cells that meet at a pole are one cap, with one mean.
+                moved[row] = at_pole(moved[row], nature == "vector")
+        return moved
+
+    return move_and_close, method

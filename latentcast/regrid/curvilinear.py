@@ -37,6 +37,12 @@ class Curvilinear(SourceGrid):
         return _dot(along, east), _dot(along, north), _dot(down, east), _dot(down, north)
 
     @cached_property
+    def compass(self) -> Values:
+        """The unit vectors that point east and north, `(2, 3, rows, columns)`."""
+        both = np.array(east_and_north(self.latitudes, self.longitudes), np.float32)
+        return np.moveaxis(both, -1, 1).copy()
+
+    @cached_property
     def _spacing(self) -> Degrees:
         return np.hypot(*self.steps[:2])
 

@@ -92,20 +92,11 @@ class _Rows(SourceGrid):
     def onto(self, target: LatLonGrid) -> tuple[Mover, str | None]:
         caps = np.array(list(self._caps))
         down = latitude_weights(self.rows, target.latitudes, target.latitude_step, caps)
-        move_rows = self._mover(down, target)
-        coarser = coarsens(self.rows, target.latitude_step)
-        poles = np.nonzero(np.abs(target.latitudes) > 90 - TOLERANCE)[0]
-
-        def move(values: Values, nature: Nature) -> Values:
-            moved = move_rows(values, nature)
-            if coarser and target.wraps and nature != "category":
-                # The cells that meet at a pole are one cap.
-                for row in poles:
-                    moved[row] = at_pole(moved[row], nature == "vector")
-            return moved
-
+        move = self._mover(down, target)
         longest = int(np.diff(self.starts).argmax())
-        if coarser or coarsens(self._meridians(longest), target.longitude_step):
+        if coarsens(self.rows, target.latitude_step) or coarsens(
+            self._meridians(longest), target.longitude_step
+        ):
             return move, "conservative"
         picks = down.indices.shape[1] == self._along(longest, target).indices.shape[1] == 1
         return move, None if picks and isinstance(self, Rectilinear) else "bilinear"

@@ -118,7 +118,7 @@ _TABLE = (
     Variable("slt", "1", "Soil type", None,
              (-0.5, 20.0), GribCode(2, 3, 0), non_negative=True, static=True),
     Variable("z", "m2 s-2", "Geopotential", "geopotential",
-             (-6e3, 9e4), GribCode(0, 3, 4),
+             (-12e3, 9e4), GribCode(0, 3, 4),
              ("geopotential_at_surface", "surface_geopotential"), on_levels=True, static=True),
     Variable("t", "K", "Temperature", "air_temperature",
              (100.0, 380.0), GribCode(0, 0, 0), ("tmp", "ta", "air"), on_levels=True),

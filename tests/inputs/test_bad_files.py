@@ -1,0 +1,169 @@
+"""Files that are absent, cut short, damaged or far away."""
+
+import functools
+import http.server
+import subprocess
+import sys
+import threading
+
+import fsspec
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from latentcast.errors import DamagedError, InputError, NotFoundError, UnavailableError
+from latentcast.fields import Field
+from latentcast.inputs import Archive
+from latentcast.times import HOUR
+from tests.inputs.builders import (
+    GRID,
+    MSL,
+    T0,
+    expected,
+    message,
+    messages,
+    read,
+    saved,
+    single,
+    state,
+)
+
+
+@pytest.mark.parametrize("form", ["GRIB1", "GRIB2", "NETCDF3_CLASSIC", "NETCDF3_64BIT", "NETCDF4"])
+def test_a_truncated_file(tmp_path, form):
+    path = tmp_path / "a"
+    if form.startswith("GRIB"):
+        saved(path, *[message("t", 250 + np.arange(312) / 9, 850, sample=form)] * 2)
+    else:
+        state().to_netcdf(path, format=form)
+    whole = path.read_bytes()
+    assert Archive.open([path]).fields
+    for length in (len(whole) - 4, len(whole) // 2 + 2, 30):
+        with pytest.raises(DamagedError, match="truncated"):
+            Archive.open([saved(tmp_path / f"{length}", whole[:length])])
+
+
+@pytest.mark.parametrize("at", [0, 17, -2])
+def test_a_damaged_message_among_whole_ones(tmp_path, at):
+    parts = [bytearray(part) for part in messages()]
+    parts[1][at] ^= 0x55
+    with pytest.raises(DamagedError, match="damaged at byte"):
+        Archive.open([saved(tmp_path / "a.grib2", *parts)])
+
+
+def test_a_damaged_chunk_and_an_unfinished_store(tmp_path):
+    state().to_zarr(store := tmp_path / "a.zarr", zarr_format=2)
+    (store / "msl" / "0.0.0").write_bytes(b"x" * 64)
+    with pytest.raises(DamagedError, match=r"msl in a\.zarr is damaged"):
+        read(store, [MSL])
+    for mark in (".zgroup", ".zmetadata"):
+        (store / mark).unlink()
+    with pytest.raises(DamagedError, match="unfinished"):
+        Archive.open([store])
+
+
+def test_an_unwritten_chunk_of_packed_zarr_is_not_calm_weather(tmp_path):
+    packing = {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -32767, "fill_value": 0}
+    encoding = {"u10": packing | {"chunks": (1, *GRID.shape)}}
+    wind = single("u10", 5, (T0, T0 + HOUR))
+    wind.to_zarr(store := tmp_path / "a.zarr", encoding=encoding, consolidated=False)
+    (store / "u10/c/0/0/0").unlink()
+    with pytest.raises(InputError, match="missing"):
+        read(store, [Field("u10")])
+    assert_allclose(read(store, [Field("u10")], T0 + HOUR), 5)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(b"", "is empty"), (b"<html>404</html>", "web page"), (b"1,2", "not GRIB")],
+)
+def test_a_download_that_went_wrong(tmp_path, content, cause):
+    path = saved(tmp_path / "gfs.grib2", content)
+    for named in (path, tmp_path):
+        with pytest.raises(InputError, match=cause):
+            Archive.open([named])
+
+
+def test_inputs_that_name_nothing(tmp_path):
+    for absent in (tmp_path / "a.nc", tmp_path / "*.nc", ""):
+        with pytest.raises(NotFoundError):
+            Archive.open([absent])
+    for wrong in ([tmp_path], [], [3], ["gopher9://a/b.nc"]):
+        with pytest.raises(InputError):
+            Archive.open(wrong)
+
+
+def test_a_name_that_looks_like_a_glob(tmp_path):
+    assert_allclose(read(saved(tmp_path / "a[1].grib2", *messages())), expected(), atol=1e-2)
+
+
+def test_two_fields_in_one_message(tmp_path):
+    """NCEP packs u and v so, with a bitmap that the second may borrow."""
+    masked = np.where(np.arange(312) == 7, np.nan, np.arange(312) / 10)
+    u, v = (sections(message(name, sign * masked, 850)) for name, sign in (("u", 1), ("v", -1)))
+    body = b"".join([*u.values(), v[4], v[5], b"\0\0\0\x06\x06\xfe", v[7], b"7777"])
+    path = saved(tmp_path / "a.grib2", b"GRIB\0\0\0\x02", (len(body) + 16).to_bytes(8), body)
+    values = read(path, [Field("u", 850), Field("v", 850)], allow_missing=True)
+    assert_allclose(values.reshape(2, -1), [masked, -masked], atol=1e-4)
+
+
+def sections(whole):
+    found, at = {}, 16
+    while at < len(whole) - 4:
+        end = at + int.from_bytes(whole[at : at + 4])
+        found[whole[at + 4]], at = whole[at:end], end
+    return found
+
+
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def send_head(self):
+        return self.send_error(403) if "private" in self.path else super().send_head()
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def served(tmp_path):
+    handler = functools.partial(Handler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield f"http://ann:secret@127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_urls(tmp_path, served):
+    grib = saved(tmp_path / "a.grib2", *messages())
+    state().to_netcdf(tmp_path / "a.nc")
+    state().to_zarr(tmp_path / "a.zarr", zarr_format=2)
+    store = fsspec.filesystem("memory")
+    store.put(str(grib), f"{tmp_path}/bucket/a.grib2")
+    urls = [f"{served}/{name}" for name in ("a.grib2?key=secret", "a.nc", "a.zarr")]
+    for url in (*urls, f"memory://{tmp_path}/bucket/*.grib2"):
+        archive = Archive.open([url])
+        assert_allclose(archive.read([MSL], T0, GRID), expected([MSL]), rtol=1e-6)
+        assert archive.describe() in ("a.grib2", "a.nc", "a.zarr")
+    store.rm(f"{tmp_path}/bucket", recursive=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"),
+    [("b.nc", NotFoundError), ("b.zarr", NotFoundError), ("private.nc", UnavailableError)],
+)
+def test_a_failed_download_shows_no_credentials(served, name, fault):
+    with pytest.raises(fault, match=name) as caught:
+        Archive.open([f"{served}/{name}?key=secret"])
+    assert "secret" not in str(caught.value)
+
+
+def test_regular_grids_need_no_heavy_library(tmp_path):
+    saved(tmp_path / "a.grib2", *messages([MSL]))
+    state()[["t2m"]].to_netcdf(tmp_path / "b.nc")
+    script = (
+        "import sys; from latentcast.inputs import Archive;"
+        "from latentcast.grids import LatLonGrid;"
+        "a = Archive.open(sys.argv[1:]);"
+        "a.read(a.fields, a.default_start(a.fields), LatLonGrid.globe(7, 12));"
+        "print(*{'scipy', 'pyproj', 'pint', 'zarr', 'torch'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "\n"
