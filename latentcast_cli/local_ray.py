@@ -28,6 +28,8 @@ _ENVIRONMENT = {
     "RAY_SERVE_ENABLE_DIRECT_INGRESS": "0",
     "RAY_SERVE_THROUGHPUT_OPTIMIZED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    # By default, Ray runs its workers at a low priority.
+    "RAY_worker_niceness": "0",
     # Three replicas need little watching, and it shares their cores.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.5",
 }
