@@ -3,7 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Literal
+
+import numpy as np
+import torch
 
 from latentcast.contract.pipeline import Pipeline
 from latentcast.contract.routes import Check, Route, all_routes
@@ -90,7 +94,8 @@ class Checker:
         allowed = self._own_errors(route, chain)
         leads = sorted({lead for _, lead in allowed})
         starts = self._starts(chain, inputs, self.truth, leads)
-        scores = score(chain, inputs, self.truth, starts, leads)
+        rims = partial(_true_rims, chain, self.truth, leads[-1]) if route.boundary else None
+        scores = score(chain, inputs, self.truth, starts, leads, rims=rims)
         excess = {
             key: entry.rmse / entry.persistence / allowed[key] - 1
             for entry in scores
@@ -129,6 +134,7 @@ class Checker:
                 if processor.digest in route.processors
             },
             [networks.get(pipeline.manifests[route.decoder])],
+            [networks.get(pipeline.manifests[route.boundary])] if route.boundary else [],
         )
 
     def _own_errors(self, route: Route, chain: Chain) -> dict[tuple[Field, timedelta], float]:
@@ -163,3 +169,15 @@ class Checker:
                 f"decoder's at {', '.join(map(format_duration, leads))}; there are {len(starts)}."
             )
         return starts
+
+
+def _true_rims(
+    chain: Chain, truth: Archive, lead: timedelta, starts: Sequence[datetime]
+) -> torch.Tensor:
+    """With the truth as its boundary, a route must do at least as well as its parts without one."""
+    encoder, step = chain.boundaries[0].blueprint, max(chain.processors)
+    leads, rim = [step * n for n in range(1, lead // step + 1)], encoder.grid.rim(encoder.rim)
+    fields = [
+        [truth.read(encoder.fields, t + x, encoder.grid)[:, rim] for x in leads] for t in starts
+    ]
+    return torch.from_numpy(np.array(fields))

@@ -68,7 +68,7 @@ class Forecasting(ABC):
         return job
 
     def _frames(self, job: Job, times: Sequence[datetime]) -> Generator[Frame, None, None]:
-        return self._run(job.plan, map(job.starts.read, times))
+        return self._run(job.plan, map(job.read, times))
 
     def _datasets(self, job: Job) -> Iterator[xr.Dataset]:
         layout = None

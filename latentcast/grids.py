@@ -59,6 +59,31 @@ class LatLonGrid(Schema):
         area = np.diff(np.sin(np.deg2rad(edges.clip(-90, 90))))[:, 0]
         return area / area.mean()
 
+    def contains(
+        self, latitudes: NDArray[np.float64], longitudes: NDArray[np.float64], slack: float = 1e-3
+    ) -> NDArray[np.bool_]:
+        """Which points lie in the grid's area, give or take `slack` steps. The arrays broadcast."""
+        row = (self.north - latitudes) / self.latitude_step + slack
+        column = ((longitudes - self.west) / self.longitude_step + slack) % (
+            360 / self.longitude_step
+        )
+        across = self.wraps | (column <= self.columns - 1 + 2 * slack)
+        return (row >= 0) & (row <= self.rows - 1 + 2 * slack) & across
+
+    def points_in(self, other: "LatLonGrid", slack: float = 1e-3) -> NDArray[np.bool_]:
+        """Which of this grid's points, `(rows, columns)`, lie in the area of `other`."""
+        return other.contains(self.latitudes[:, None], self.longitudes, slack)
+
+    def spans(self, other: "LatLonGrid") -> bool:
+        """Whether it reaches to within a step of all of `other`, as a globe without poles does."""
+        return bool(other.points_in(self, slack=1).all())
+
+    def rim(self, width: int) -> NDArray[np.bool_]:
+        """The points, `(rows, columns)`, that are within `width` of an edge."""
+        rim = np.ones(self.shape, bool)
+        rim[width:-width, slice(None) if self.wraps else slice(width, -width)] = False
+        return rim
+
     def __str__(self) -> str:
         return (
             f"{self.rows} x {self.columns} points, latitude {self.north:g} to "

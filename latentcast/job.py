@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Self, TypedDict, Unpack
 
+from latentcast.boundary import BoundaryFeed
 from latentcast.contract.manifest import Manifest
 from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.start import Start
 from latentcast.frames import Layout
 from latentcast.plan import Plan, Request
 from latentcast.selection import Selection
-from latentcast.starts import Inputs, Starts
+from latentcast.starts import Feed, Input, Inputs, Starts
 from latentcast.times import format_time, parse_duration, parse_starts, parse_time
 
 _log = logging.getLogger("latentcast")
@@ -25,6 +27,7 @@ class Options(TypedDict, total=False):
     every: str | timedelta | None
     init: str | datetime | Sequence[str | datetime] | None
     encoder: str | None
+    boundary: Input | Sequence[Input] | None
     wait: str | timedelta | None
     allow_missing: str | Sequence[str] | None
     variables: Any
@@ -37,6 +40,7 @@ class Options(TypedDict, total=False):
 class Job:
     plan: Plan
     starts: Starts
+    boundary: BoundaryFeed | None
 
     @classmethod
     def prepare(
@@ -65,7 +69,16 @@ class Job:
             _names(options.get("allow_missing")),
         )
         _report(starts)
-        return cls(plan, starts)
+        if (pieces := options.get("boundary")) is None:
+            return cls(plan, starts, None)
+        return cls(plan, starts, BoundaryFeed.open(plan, pieces, starts.times))
+
+    def read(self, time: datetime) -> Start:
+        start = self.starts.read(time)
+        if self.boundary is None:
+            return start
+        rim = {self.boundary.encoder.digest: self.boundary.read(time)[None]}
+        return Start(time, {**start.values, **rim})
 
     def layout(self) -> Layout:
         return Layout(
@@ -78,7 +91,9 @@ class Job:
 
     def provenance(self) -> dict[str, str]:
         """What made the forecast. Conversions are known only once a start has been read."""
-        feeds = self.starts.feeds
+        feeds: dict[str, Feed | BoundaryFeed] = {**self.starts.feeds}
+        if self.boundary:
+            feeds["--boundary"] = self.boundary
         encoders = [feed.encoder for feed in feeds.values()]
         record = provenance_of(self.plan, encoders)
         record["inputs"] = "; ".join(f"{s}={feed.archive.describe()}" for s, feed in feeds.items())

@@ -1,11 +1,13 @@
 """The scores that go into manifests and checks: RMSE by field and lead, beside persistence."""
 
+import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from latentcast.contract.manifest import Score
 from latentcast.errors import DivergedError, InputError
@@ -17,20 +19,23 @@ from latentcast.runtime.chain import Chain
 from latentcast.scores.bootstrap import block_bootstrap
 from latentcast.times import format_duration
 
-MAX_STARTS = 200
+_BATCH_VALUES = 400_000
 
 Fields = NDArray[np.float32]
-Baseline = Callable[[Fields, timedelta], Fields]
-"""A forecast from the true `(F, rows, columns)` at the start and the lead."""
+Baseline = Callable[[Fields, datetime, timedelta], Fields]
+"""A forecast from the true `(F, rows, columns)` at a start, its time and the lead."""
 
 
 def scorable_starts(
-    inputs: Collection[datetime], truth: Collection[datetime], leads: Sequence[timedelta]
+    inputs: Collection[datetime],
+    truth: Collection[datetime],
+    leads: Sequence[timedelta],
+    limit: int = 200,
 ) -> list[datetime]:
     """Starts with truth at every lead and at the start itself, thinned evenly to a limit."""
     known = set(truth)
     starts = [t for t in sorted(inputs) if t in known and all(t + x in known for x in leads)]
-    keep = np.linspace(0, len(starts) - 1, min(len(starts), MAX_STARTS)).round().astype(int)
+    keep = np.linspace(0, len(starts) - 1, min(len(starts), limit)).round().astype(int)
     return [starts[index] for index in keep]
 
 
@@ -42,33 +47,51 @@ def score(
     starts: Sequence[datetime],
     leads: Sequence[timedelta],
     baselines: Mapping[str, Baseline] | None = None,
+    rims: Callable[[Sequence[datetime]], Tensor | None] | None = None,
 ) -> tuple[Score, ...]:
-    """Score the blend of `inputs`. Starts whose inputs have holes are left out."""
+    """Score the blend of `inputs`, with the chain's first boundary encoder if there are `rims`.
+
+    Starts whose inputs have holes are left out.
+    """
     outputs, grid = chain.outputs, chain.decoders[0].blueprint.grid
-    baselines = {"persistence": lambda start, _: start, **(baselines or {})}
+    baselines = {"persistence": lambda start, *_: start, **(baselines or {})}
     device, errors = chain.decoders[0].device, []
-    for start in starts:
-        values = {}
-        for source, archive in inputs.items():
-            encoder = chain.encoders[source].blueprint
-            read = archive.read(encoder.fields, start, encoder.grid, allow_missing=True)
-            values[source] = torch.tensor(read[None], device=device)
-        if any(fields.isnan().any() for fields in values.values()):
+    size = max(_BATCH_VALUES // (len(outputs) * math.prod(grid.shape)), 1)
+    for offset in range(0, len(starts), size):
+        times, values = _whole_inputs(chain, inputs, starts[offset : offset + size])
+        rim = rims(times) if rims and times else None
+        if not times or (rims and rim is None):
             continue
-        clock, first = Clock((start,)), truth.read(outputs, start, grid, allow_missing=True)
-        rows = []
-        rollout = chain.rollout(chain.encode(values, clock), clock, leads)
-        for lead, decoded in zip(leads, rollout, strict=True):
-            forecast = torch.cat(decoded, 1)[0].cpu().numpy()
-            if not np.isfinite(forecast).all():
+        firsts = [truth.read(outputs, time, grid, allow_missing=True) for time in times]
+        clock, boundary = Clock(times), None if rim is None else (0, rim.to(device))
+        rollout = chain.rollout(chain.encode(values, clock), clock, leads, boundary)
+        block = np.empty((len(times), len(leads), 1 + len(baselines), len(outputs)))
+        for index, (lead, decoded) in enumerate(zip(leads, rollout, strict=True)):
+            forecasts = torch.cat(decoded, 1).cpu().numpy()
+            if not np.isfinite(forecasts).all():
                 raise DivergedError(f"The forecast is not finite at {format_duration(lead)}.")
-            actual = truth.read(outputs, start + lead, grid, allow_missing=True)
-            rivals = [forecast, *(baseline(first, lead) for baseline in baselines.values())]
-            rows.append([_mean_square(rival - actual, grid) for rival in rivals])
-        errors.append(rows)
+            for row, time, first, ours in zip(block, times, firsts, forecasts, strict=True):
+                actual = truth.read(outputs, time + lead, grid, allow_missing=True)
+                rivals = [ours, *(baseline(first, time, lead) for baseline in baselines.values())]
+                row[index] = [_mean_square(rival - actual, grid) for rival in rivals]
+        errors.extend(block)
     if not errors:
         raise InputError("There is no start with whole inputs and truth at every lead to score on.")
     return _summarise(np.array(errors), outputs, starts, leads, list(baselines))
+
+
+def _whole_inputs(
+    chain: Chain, inputs: Mapping[str, Archive], starts: Sequence[datetime]
+) -> tuple[tuple[datetime, ...], dict[str, Tensor]]:
+    values = {}
+    for source, archive in inputs.items():
+        encoder = chain.encoders[source]
+        fields, grid = encoder.blueprint.fields, encoder.blueprint.grid
+        read = [archive.read(fields, start, grid, allow_missing=True) for start in starts]
+        values[source] = torch.from_numpy(np.stack(read)).to(encoder.device)
+    holes = torch.stack([fields.flatten(1).sum(1) for fields in values.values()]).isnan().any(0)
+    times = tuple(start for start, hole in zip(starts, holes, strict=True) if not hole)
+    return times, {source: fields[~holes] for source, fields in values.items()}
 
 
 def _mean_square(error: Fields, grid: LatLonGrid) -> NDArray[np.float64]:

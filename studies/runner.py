@@ -6,14 +6,19 @@ begun.
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from latentcast.contract.manifest import Score
 from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.routes import all_routes
 from latentcast.store import Store
+from latentcast.store.store import SHIPPED
+from latentcast.times import format_duration
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -37,9 +42,36 @@ class Study:
             sys.exit(status)
 
     def train(self, recipe: str, name: str, *settings: str) -> Pipeline:
-        if f"{name}@1" not in self.store.pipeline_refs():
+        # Looked for on disk, since the shipped pipeline of that name shows through the store.
+        if not any(Path(self.store.url, "pipelines").glob(f"{name}@*.yaml")):
             self.command("train", recipe, f"name={name}", f"runs={self.work / 'runs'}", *settings)
         return self.store.named(name)
+
+    def ship(self, pipeline: Pipeline, name: str) -> None:
+        """Put a pipeline into the package as the next version of `name`."""
+        shipped = Store(SHIPPED)
+        for _, part in pipeline.record.parts():
+            folder = Path("components", part.ref)
+            if not (SHIPPED / folder).exists():
+                shutil.copytree(self.store.url / folder, SHIPPED / folder)
+        for check in filter(None, map(self.store.check_of, all_routes(pipeline))):
+            shipped.save_check(check)
+        print("Shipped", shipped.publish_pipeline(name, pipeline.record).record.name)
+
+    def scores(self, title: str, scores: Sequence[Score]) -> None:
+        rivals = list(scores[0].baselines)
+        rows = [
+            [
+                str(entry.field),
+                format_duration(entry.lead),
+                entry.rmse,
+                "{:.4g} to {:.4g}".format(*entry.interval) if entry.interval else "",
+                entry.persistence,
+                *(entry.baselines[name] for name in rivals),
+            ]
+            for entry in scores
+        ]
+        self.table(title, ["field", "lead", "RMSE", "95% interval", "persistence", *rivals], rows)
 
     def table(self, title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Print a Markdown table, and keep it in `results.md`."""

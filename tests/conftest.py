@@ -18,8 +18,11 @@ def real_data():
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path, monkeypatch):
-    """No test sees or changes the user's own store."""
+    """No test sees or changes the user's own store or cache, or reaches a real data source."""
     monkeypatch.setenv("LATENTCAST_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for source in ("GFS", "IFS", "ERA5"):
+        monkeypatch.setenv(f"LATENTCAST_{source}_URL", "off")
 
 
 @pytest.fixture

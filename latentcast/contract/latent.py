@@ -15,6 +15,13 @@ from latentcast.times import Duration, Time
 T = TypeVar("T")
 
 
+class Boundary(Schema):
+    """A latent's boundary has fields for the end of each of its first `steps` longest steps."""
+
+    encoder: Digest
+    steps: pydantic.PositiveInt
+
+
 class LatentHeader(Schema):
     space: str
     """Stamped at encoding, from the pipeline. No step changes it."""
@@ -27,10 +34,16 @@ class LatentHeader(Schema):
     """The encoders that made it, with their blend weights."""
     processors: tuple[Digest, ...] = ()
     """The processors that have stepped it, each once, in order of first use."""
+    boundary: Boundary | None = None
 
     @property
     def valid_time(self) -> datetime:
         return self.init_time + self.lead
+
+    @property
+    def all_encoders(self) -> list[str]:
+        """Those of the blend, and the boundary's."""
+        return [*self.encoders, *([self.boundary.encoder] if self.boundary else [])]
 
     def stepped(self, processor: str, step: timedelta) -> Self:
         processors = tuple(dict.fromkeys((*self.processors, processor)))

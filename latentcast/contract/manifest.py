@@ -31,6 +31,13 @@ class Blueprint(Schema):
     static: tuple[str, ...] = ()
     """Names of the static fields that are stored with the weights."""
     step: Duration | None = None
+    rim: pydantic.NonNegativeInt = 0
+    """For a boundary encoder: it reads only this many points along each edge of its grid."""
+
+    @property
+    def is_regional(self) -> bool:
+        """Whether its grid leaves out some of its space's area."""
+        return not self.grid.spans(self.space.grid)
 
 
 class Score(Schema):

@@ -1,19 +1,23 @@
 """A resolved pipeline: exact parts that share one latent space."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Collection, Iterable
 from datetime import timedelta
 from functools import cached_property
 from typing import Self
 
 import pydantic
 
-from latentcast.contract.latent import LatentHeader
+from latentcast.contract.latent import Boundary, LatentHeader
 from latentcast.contract.manifest import Manifest, Part, Role
-from latentcast.contract.space import Channel, Digest, Space
-from latentcast.errors import IncompatibleError
+from latentcast.contract.space import BOUNDARY, Channel, Digest, Space, TensorSpec
+from latentcast.errors import IncompatibleError, LimitError
 from latentcast.grids import LatLonGrid
 from latentcast.schema import Schema, digest_of
 from latentcast.times import format_duration
+
+MAX_BOUNDARY_STEPS = 2000
+MAX_BOUNDARY_BYTES = 4 << 30
 
 
 class Source(Schema):
@@ -30,6 +34,8 @@ class Record(Schema):
     sources: dict[str, Source] = pydantic.Field(min_length=1)
     processors: tuple[Part, ...] = pydantic.Field(min_length=1)
     decoders: tuple[Part, ...] = pydantic.Field(min_length=1)
+    boundaries: tuple[Part, ...] = ()
+    """Alternative encoders of a boundary forecast, in order of preference."""
 
     @property
     def digest(self) -> str:
@@ -38,7 +44,7 @@ class Record(Schema):
     def parts(self) -> list[tuple[Role, Part]]:
         encoders = [part for source in self.sources.values() for part in source.encoders]
         roles: dict[Role, Iterable[Part]] = {
-            "encoder": encoders,
+            "encoder": [*encoders, *self.boundaries],
             "processor": self.processors,
             "decoder": self.decoders,
         }
@@ -62,7 +68,13 @@ class Pipeline(Schema):
         self._refuse_repeats("a decoder of {}", [str(c.field) for c in self.channels])
         if any(decoder.grid != self.grid for decoder in self.decoders):
             raise self._misfit("has decoders on different grids; make a pipeline for each grid")
-        _ = self.space
+        for role, part in self.record.parts():
+            is_boundary = bool(self.manifests[part.digest].rim)
+            if role == "encoder" and is_boundary != (part in self.record.boundaries):
+                place = "boundaries" if is_boundary else "sources"
+                raise self._misfit(f"has {part.ref} in the wrong place; list it under {place}")
+        if not self.grid.points_in(self.space.grid, slack=1).all():
+            raise self._misfit(f"decodes {self.grid}, but its latent covers {self.space.grid}")
         return self
 
     def _refuse_repeats(self, what: str, names: list[str]) -> None:
@@ -102,6 +114,13 @@ class Pipeline(Schema):
         return [self.manifests[part.digest] for part in self.record.sources[source].encoders]
 
     @property
+    def boundaries(self) -> list[Manifest]:
+        return [self.manifests[part.digest] for part in self.record.boundaries]
+
+    def boundary_among(self, encoders: Collection[str]) -> Manifest | None:
+        return next((part for part in self.boundaries if part.digest in encoders), None)
+
+    @property
     def channels(self) -> list[Channel]:
         """All that the decoders can write."""
         return [channel for decoder in self.decoders for channel in decoder.fields]
@@ -111,16 +130,47 @@ class Pipeline(Schema):
         return self.decoders[0].grid
 
     def blend(self, encoders: Iterable[str]) -> dict[str, float]:
-        """The weight of each of these encoders' latents, in the order that they are summed."""
+        """The weight of each source encoder among these, in the order that they are summed."""
         left, weights = list(encoders), {}
+        if boundary := self.boundary_among(left):
+            left.remove(boundary.digest)
         for _, source in sorted(self.record.sources.items()):
             if chosen := next((p.digest for p in source.encoders if p.digest in left), None):
                 weights[chosen] = source.weight
                 left.remove(chosen)
         if left or not weights:
             raise self._misfit("takes one of its own encoders for each source, and no others")
+        if all(self.manifests[digest].is_regional for digest in weights):
+            refs = " and ".join(self.manifests[digest].ref for digest in weights)
+            raise self._misfit(
+                f"cannot start from {refs} alone, which covers only part of its area. "
+                "Give a source for the whole area too"
+            )
         total = sum(weights.values())
         return {digest: round(weight / total, 9) for digest, weight in weights.items()}
+
+    def boundary_shape(self, boundary: Boundary) -> tuple[int, int, int]:
+        """`(step, field, rim point)`"""
+        encoder = self.manifests[boundary.encoder]
+        shape = (boundary.steps, len(encoder.fields), int(encoder.grid.rim(encoder.rim).sum()))
+        if boundary.steps > MAX_BOUNDARY_STEPS or 4 * math.prod(shape) > MAX_BOUNDARY_BYTES:
+            raise LimitError(
+                f"A boundary may have {MAX_BOUNDARY_STEPS} steps and "
+                f"{MAX_BOUNDARY_BYTES >> 30} GiB of rim fields. Ask for a shorter lead."
+            )
+        return shape
+
+    def tensors(self, header: LatentHeader) -> dict[str, TensorSpec]:
+        """What an admitted latent with this header holds."""
+        if header.boundary is None:
+            return self.space.tensors
+        rim = TensorSpec(
+            axes=("step", "field", "rim_point"),
+            shape=self.boundary_shape(header.boundary),
+            dtype="float32",
+            stepped=False,
+        )
+        return {**self.space.tensors, BOUNDARY: rim}
 
     def admit(self, header: LatentHeader) -> None:
         """Refuse a latent unless this pipeline's own parts made it."""
@@ -130,7 +180,9 @@ class Pipeline(Schema):
                 f"{header.space}. Use the pipeline that encoded it"
             )
         own = {part.digest for part in self.record.processors}
-        if not own.issuperset(header.processors) or header.encoders != self.blend(header.encoders):
+        foreign_boundary = header.boundary and not self.boundary_among([header.boundary.encoder])
+        foreign = foreign_boundary or not own.issuperset(header.processors)
+        if foreign or header.encoders != self.blend(header.encoders):
             raise self._misfit("does not hold the parts that made this latent; use one that does")
         if header.area != self.space.grid:
             raise self._misfit(f"needs a latent over {self.space.grid}, not {header.area}")

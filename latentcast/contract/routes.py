@@ -20,17 +20,19 @@ class Route(Schema):
     encoders: dict[Digest, float]
     processors: tuple[Digest, ...]
     decoder: Digest
+    boundary: Digest | None = None
 
     @property
     def digest(self) -> str:
         return digest_of(self.model_dump(mode="json", exclude_defaults=True))
 
     def parts(self, pipeline: Pipeline) -> list[Manifest]:
-        return [pipeline.manifests[d] for d in (*self.encoders, *self.processors, self.decoder)]
+        digests = (*self.encoders, self.boundary, *self.processors, self.decoder)
+        return [pipeline.manifests[digest] for digest in digests if digest]
 
     def describe(self, pipeline: Pipeline) -> str:
         refs = [part.ref for part in self.parts(pipeline)]
-        blend = len(self.encoders)
+        blend = len(self.encoders) + bool(self.boundary)
         return " > ".join([" + ".join(refs[:blend]), *refs[blend:]])
 
     def trained_together(self, pipeline: Pipeline) -> bool:
@@ -58,15 +60,20 @@ def route_through(
     """The route of a latent. Short steps branch from long ones, so they bring those with them."""
     ladder = [processor.digest for processor in pipeline.processors.values()]
     depth = max((ladder.index(digest) + 1 for digest in processors), default=1)
+    boundary = pipeline.boundary_among(encoders)
     return Route(
-        encoders=pipeline.blend(encoders), processors=tuple(ladder[:depth]), decoder=decoder
+        encoders=pipeline.blend(encoders),
+        processors=tuple(ladder[:depth]),
+        decoder=decoder,
+        boundary=boundary.digest if boundary else None,
     )
 
 
 def all_routes(pipeline: Pipeline) -> Iterator[Route]:
     """Every route that a request can take: any encoder of each source, or none of a source."""
     choices = ([None, *source.encoders] for source in pipeline.record.sources.values())
-    for choice in product(*choices):
-        if encoders := [part.digest for part in choice if part]:
+    for choice, boundary in product(product(*choices), [None, *pipeline.record.boundaries]):
+        if any(part and not pipeline.manifests[part.digest].is_regional for part in choice):
+            encoders = [part.digest for part in (*choice, boundary) if part]
             for processor, decoder in product(pipeline.processors.values(), pipeline.decoders):
                 yield route_through(pipeline, encoders, [processor.digest], decoder.digest)

@@ -14,6 +14,9 @@ Dtype = Literal["float32", "bfloat16"]
 ANCHOR = "anchor"
 """The tensor of start fields, `(B, F, rows, columns)` in SI units, if the space has one."""
 
+BOUNDARY = "boundary"
+"""The tensor of rim fields, `(B, step, F, rim point)` in SI units, if a forecast has a boundary."""
+
 
 class Channel(Quantity):
     """A quantity with the statistics that normalise it. They travel with the weights."""

@@ -12,4 +12,7 @@ from numpy.typing import NDArray
 class Start:
     init_time: datetime
     values: Mapping[str, NDArray[np.float32]]
-    """By encoder digest: `(member, field, rows, columns)` on its grid, in SI units."""
+    """By encoder digest: `(member, field, rows, columns)` on its grid, in SI units.
+
+    A boundary encoder's are `(member, step, field, rim point)`.
+    """

@@ -1,6 +1,6 @@
 """Model families. A manifest names a registered architecture, never a Python path."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -26,6 +26,8 @@ class Family:
     """Checks settings and spells out the defaults, so that a manifest never depends on them."""
     space: Callable[[str, Mapping[str, Any], LatLonGrid, Sequence[Channel]], Space]
     """A new space, from its id, the settings, its grid and the fields that could anchor it."""
+    sizes: Callable[[LatLonGrid, Sequence[Channel]], Iterable[dict[str, Any]]]
+    """Settings that suit a grid and its fields, from the smallest up."""
 
 
 @cache

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from latentcast.contract.manifest import Blueprint
-from latentcast.contract.space import Channel, Space
+from latentcast.contract.space import BOUNDARY, Channel, Space
 from latentcast.nn.forcings import Clock
 
 Tensors = Mapping[str, Tensor]
@@ -24,15 +24,40 @@ def round_to(space: Space, tensors: Tensors) -> dict[str, Tensor]:
     }
 
 
-def blend(space: Space, latents: Sequence[Tensors], weights: Sequence[float]) -> Tensors:
-    """The mean of latents at one valid time, by `weights` that sum to one."""
+def blend(
+    space: Space, latents: Sequence[Tensors], weights: Sequence[float], coverages: Sequence[Tensors]
+) -> Tensors:
+    """The mean of latents at one valid time, by their weights and where each is valid.
+
+    A coverage is a mask for each tensor that is not valid everywhere. The result is exactly the
+    others' where a latent's mask is zero.
+    """
     if len(latents) == 1:
         return latents[0]
-    mean = {
-        name: torch.stack([w * x[name].float() for w, x in zip(weights, latents, strict=True)])
-        for name in space.tensors
+    mean = {}
+    for name in latents[0]:
+        shares = [
+            weight * coverage.get(name, latent[name].new_ones((), dtype=torch.float32))
+            for latent, weight, coverage in zip(latents, weights, coverages, strict=True)
+        ]
+        total = sum(shares)
+        terms = [share / total * x[name].float() for share, x in zip(shares, latents, strict=True)]
+        mean[name] = sum(terms[1:], terms[0])
+    return round_to(space, mean)
+
+
+def lay_boundary(latent: Tensors, encoder: "Network", step: int, clock: Clock) -> Tensors:
+    """Mix the boundary for the end of the coming `step`, valid at `clock`, into the rim.
+
+    It goes in before the step, so that the processor can carry it inward at once. Half of each rim
+    token stays, and with it whatever fields the boundary lacks.
+    """
+    rim = encoder(latent[BOUNDARY][:, step], clock)
+    own = {name: latent[name] for name in rim}
+    return {
+        **latent,
+        **blend(encoder.blueprint.space, [own, rim], [1, 1], [{}, encoder.coverage()]),
     }
-    return round_to(space, {name: terms.sum(0) for name, terms in mean.items()})
 
 
 class Scaler(nn.Module):
@@ -73,6 +98,10 @@ class Network(nn.Module):
         """Views of the normalised `(rows, columns)` fields that `blueprint.static` names."""
         return {}
 
+    def coverage(self) -> Tensors:
+        """For a regional or boundary encoder, masks of where its tensors are valid."""
+        return {}
+
     def blocks(self) -> list[nn.Module]:
         """The modules whose activations training may drop and compute again."""
         return [self]
@@ -86,13 +115,25 @@ class Network(nn.Module):
 
 
 class Encoder(Network):
+    rim: Tensor
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.scaler = Scaler(blueprint.fields)
+        if blueprint.rim:
+            rim = torch.from_numpy(blueprint.grid.rim(blueprint.rim))
+            self.register_buffer("rim", rim, persistent=False)
 
     def forward(self, values: Tensor, clock: Clock) -> Tensors:
-        """From `(B, F, rows, columns)` in SI units to every tensor of the space."""
-        scores = self.scaler.normalise(values)
+        """From `(B, F, rows, columns)` in SI units to every tensor of the space.
+
+        A boundary encoder takes `(B, F, rim point)`, and gives only the tensors that are stepped.
+        """
+        if self.blueprint.rim:
+            scores = values.new_zeros(*values.shape[:2], *self.rim.shape)
+            scores[..., self.rim] = self.scaler.normalise(values[..., None])[..., 0]
+        else:
+            scores = self.scaler.normalise(values)
         with self._precision():
             return round_to(self.blueprint.space, self.encode(scores, clock))
 

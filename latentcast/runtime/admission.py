@@ -14,7 +14,7 @@ def admit(pipeline: Pipeline, latent: Latent[Tensor], device: torch.device) -> L
     pipeline.admit(latent.header)
     expected = {
         name: ((len(latent.header.members), *spec.shape), getattr(torch, spec.dtype))
-        for name, spec in pipeline.space.tensors.items()
+        for name, spec in pipeline.tensors(latent.header).items()
     }
     actual = {name: (tuple(x.shape), x.dtype) for name, x in latent.tensors.items()}
     if actual != expected:

@@ -6,9 +6,9 @@ from datetime import timedelta
 
 from torch import Tensor
 
-from latentcast.contract.space import Channel, Space
+from latentcast.contract.space import BOUNDARY, Channel, Space
 from latentcast.nn.forcings import Clock
-from latentcast.nn.roles import Network, Tensors, blend
+from latentcast.nn.roles import Network, Tensors, blend, lay_boundary
 from latentcast.plan import walk
 
 
@@ -20,6 +20,7 @@ class Chain:
     weights: Mapping[str, float]
     processors: Mapping[timedelta, Network]
     decoders: Sequence[Network]
+    boundaries: Sequence[Network] = ()
 
     @property
     def outputs(self) -> list[Channel]:
@@ -30,14 +31,27 @@ class Chain:
         sources = sorted(inputs)
         total = sum(self.weights[source] for source in sources)
         latents = [self.encoders[source](inputs[source], clock) for source in sources]
-        return blend(self.space, latents, [self.weights[source] / total for source in sources])
+        weights = [self.weights[source] / total for source in sources]
+        return blend(self.space, latents, weights, [self.encoders[s].coverage() for s in sources])
 
     def rollout(
-        self, latent: Tensors, clock: Clock, leads: Sequence[timedelta]
+        self,
+        latent: Tensors,
+        clock: Clock,
+        leads: Sequence[timedelta],
+        boundary: tuple[int, Tensor] | None = None,
     ) -> Iterator[list[Tensor]]:
-        """What each decoder gives at each of the rising `leads`."""
+        """What each decoder gives at each of the rising `leads`.
+
+        `boundary` is the index of one of `boundaries`, and its rim fields.
+        """
+        if boundary:
+            latent = {**latent, BOUNDARY: boundary[1]}
 
         def advance(state: Tensors, at: timedelta, step: timedelta) -> Tensors:
+            if boundary and step == max(self.processors):
+                encoder = self.boundaries[boundary[0]]
+                state = lay_boundary(state, encoder, at // step, clock.after(at + step))
             return self.processors[step](state, clock.after(at))
 
         for lead, state in zip(leads, walk(latent, leads, self.processors, advance), strict=True):

@@ -62,15 +62,14 @@ class Decoding:
     def _follow(self, header: LatentHeader) -> None:
         """Hold the stream to the plan's order, to one start, and to routes that are vouched for."""
         last, pipeline = self._last, self._plan.pipeline
-        same_start = not last or (last.init_time, last.encoders) == (
-            header.init_time,
-            header.encoders,
+        same_start = not last or (
+            last.init_time == header.init_time and last.all_encoders == header.all_encoders
         )
         if header.lead != next(self._visits, None) or not same_start:
             raise InputError(f"A latent at {format_duration(header.lead)} came out of turn.")
         if not last or last.processors != header.processors:
             routes = (
-                route_through(pipeline, header.encoders, header.processors, decoder.digest)
+                route_through(pipeline, header.all_encoders, header.processors, decoder.digest)
                 for decoder in self._plan.decoders
             )
             self._store.require_vouched(pipeline, routes)

@@ -6,19 +6,20 @@ from datetime import timedelta
 import torch
 from torch import Tensor
 
-from latentcast.contract.latent import Latent, LatentHeader
+from latentcast.contract.latent import Boundary, Latent, LatentHeader
 from latentcast.contract.manifest import Manifest
 from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.space import BOUNDARY
 from latentcast.contract.start import Start
 from latentcast.errors import InputError
 from latentcast.frames import Frame
-from latentcast.nn.roles import blend
+from latentcast.nn.roles import blend, lay_boundary
 from latentcast.plan import Plan, walk
 from latentcast.runtime.admission import admit, clock_of
 from latentcast.runtime.decoding import Decoding
 from latentcast.runtime.loading import NetworkCache
 from latentcast.store import Store
-from latentcast.times import format_time
+from latentcast.times import format_duration, format_time
 from latentcast.variables import check_values
 
 
@@ -38,19 +39,29 @@ class Engine:
 
     @torch.inference_mode()
     def encode(self, pipeline: Pipeline, start: Start) -> Latent[Tensor]:
-        weights = pipeline.blend(start.values)
+        weights, device = pipeline.blend(start.values), self.networks.device
+        boundary, carried = None, {}
+        if encoder := pipeline.boundary_among(start.values):
+            rim = start.values[encoder.digest]
+            boundary = Boundary(encoder=encoder.digest, steps=max([1, *rim.shape[1:2]]))
+            _check_values(encoder, start, (1, *pipeline.boundary_shape(boundary)), "boundary")
+            carried[BOUNDARY] = torch.tensor(rim, device=device).contiguous()
         header = LatentHeader(
             space=pipeline.space.id,
             area=pipeline.space.grid,
             init_time=start.init_time,
             encoders=weights,
+            boundary=boundary,
         )
-        latents = []
+        latents, coverages = [], []
         for encoder in (pipeline.manifests[digest] for digest in weights):
-            _check_start(encoder, start, len(header.members))
-            values = torch.tensor(start.values[encoder.digest], device=self.networks.device)
-            latents.append(self.networks.get(encoder)(values.contiguous(), clock_of(header)))
-        return Latent(header, blend(pipeline.space, latents, list(weights.values())))
+            _check_values(encoder, start, (1, len(encoder.fields), *encoder.grid.shape), "input")
+            network = self.networks.get(encoder)
+            values = torch.tensor(start.values[encoder.digest], device=device).contiguous()
+            latents.append(network(values, clock_of(header)))
+            coverages.append(network.coverage())
+        tensors = blend(pipeline.space, latents, list(weights.values()), coverages)
+        return Latent(header, {**tensors, **carried})
 
     def advance(
         self, pipeline: Pipeline, latent: Latent[Tensor], leads: Sequence[timedelta]
@@ -59,12 +70,23 @@ class Engine:
 
         @torch.inference_mode()
         def step(current: Latent[Tensor], _: timedelta, size: timedelta) -> Latent[Tensor]:
-            processor = pipeline.processors[size]
-            tensors = self.networks.get(processor)(current.tensors, clock_of(current.header))
-            return Latent(current.header.stepped(processor.digest, size), tensors)
+            processor, header, tensors = pipeline.processors[size], current.header, current.tensors
+            if header.boundary and size == longest:
+                encoder = self.networks.get(pipeline.manifests[header.boundary.encoder])
+                tensors = lay_boundary(
+                    tensors, encoder, header.lead // size, clock_of(header).after(size)
+                )
+            tensors = self.networks.get(processor)(tensors, clock_of(header))
+            return Latent(header.stepped(processor.digest, size), tensors)
 
         if list(leads) != sorted(set(leads)):
             raise InputError("Leads must rise, with none repeated.")
+        longest, boundary = max(pipeline.processors), latent.header.boundary
+        if boundary and leads and leads[-1] // longest > boundary.steps:
+            raise InputError(
+                f"The boundary ends at {format_duration(boundary.steps * longest)}, before the "
+                f"lead {format_duration(leads[-1])}. Give a longer one, or shorten the lead."
+            )
         ahead = [lead - latent.header.lead for lead in leads]
         return walk(admit(pipeline, latent, self.networks.device), ahead, pipeline.processors, step)
 
@@ -79,14 +101,12 @@ class Engine:
         return Decoding(plan, self.store, self.networks)
 
 
-def _check_start(encoder: Manifest, start: Start, members: int) -> None:
+def _check_values(encoder: Manifest, start: Start, shape: tuple[int, ...], what: str) -> None:
     values = start.values[encoder.digest]
-    shape = (members, len(encoder.fields), *encoder.grid.shape)
     if values.shape != shape or values.dtype != "float32":
         raise InputError(
             f"{encoder.ref} reads float32 of shape {shape}, not {values.dtype} of {values.shape}."
         )
+    where = f"the {what} at {format_time(start.init_time)}"
     for index, channel in enumerate(encoder.fields):
-        check_values(
-            channel.field, values[:, index], f"the input at {format_time(start.init_time)}"
-        )
+        check_values(channel.field, values[:, :, index] if encoder.rim else values[:, index], where)

@@ -56,8 +56,14 @@ def load_network(store: Store, part: Part) -> Network:
 
 
 def dump_weights(network: Network) -> bytes:
+    """As safetensors. A tensor that fp16 holds exactly is stored so."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()}
-    return safetensors.torch.save(tensors)
+    return safetensors.torch.save(
+        {
+            name: x.half() if torch.equal(x.half().to(x.dtype), x) else x
+            for name, x in tensors.items()
+        }
+    )
 
 
 class NetworkCache:

@@ -31,6 +31,9 @@ class PipelineFile(Schema):
         validation_alias=pydantic.AliasChoices("processors", "processor")
     )
     decoders: Refs = pydantic.Field(validation_alias=pydantic.AliasChoices("decoders", "decoder"))
+    boundaries: Refs = pydantic.Field(
+        (), validation_alias=pydantic.AliasChoices("boundaries", "boundary")
+    )
 
 
 class _Loader(yaml.BaseLoader):
@@ -71,4 +74,6 @@ def format_pipeline(record: Record) -> str:
         "processors": [part.ref for part in record.processors],
         "decoders": [part.ref for part in record.decoders],
     }
+    if record.boundaries:
+        document["boundaries"] = [part.ref for part in record.boundaries]
     return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)

@@ -19,7 +19,7 @@ from latentcast.store.pipeline_file import MAX_BYTES, format_pipeline, parse_pip
 
 DEFAULT_PIPELINE = "starter"
 
-_SHIPPED = Path(__file__).parents[1] / "shipped"
+SHIPPED = Path(__file__).parents[1] / "shipped"
 _REF = re.compile(rf"({NAME_PATTERN})(?:@([1-9][0-9]{{0,8}}))?")
 
 
@@ -29,7 +29,7 @@ class Store:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         self.url = os.fspath(url)
         self._home = Folder(url)
-        self._folders = (self._home, Folder(_SHIPPED))
+        self._folders = (self._home, Folder(SHIPPED))
 
     @classmethod
     def default(cls) -> Self:
@@ -133,10 +133,14 @@ class Store:
             source: Source(weight=entry.weight, encoders=parts(entry.encoders))
             for source, entry in file.sources.items()
         }
-        processors, decoders = parts(file.processors), parts(file.decoders)
-        return self.load(
-            Record(name=name, sources=sources, processors=processors, decoders=decoders)
+        record = Record(
+            name=name,
+            sources=sources,
+            processors=parts(file.processors),
+            decoders=parts(file.decoders),
+            boundaries=parts(file.boundaries),
         )
+        return self.load(record)
 
     def _manifest(self, ref: str, folders: tuple[Folder, ...]) -> Manifest:
         for exact in self._candidates("components", ref):

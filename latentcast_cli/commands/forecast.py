@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--allow-missing", action="append", metavar="SOURCE", help="blend without it if need be")
     add("--pipeline", metavar="NAME|FILE", help=f"default: {DEFAULT_PIPELINE}, or the server's")
     add("--encoder", metavar="NAME", help="default: the first whose fields the input holds")
+    add(
+        "--boundary", nargs="+", metavar="INPUT", help="a coarser forecast for a limited area's rim"
+    )
     add("--variables", help="such as msl,t2m (default: all)")
     add("--levels", help="in hPa, such as 500,850 (default: all)")
     add("--area", help="NORTH,WEST,SOUTH,EAST in degrees")
@@ -49,6 +52,7 @@ def run(args: argparse.Namespace) -> None:
         every=args.every,
         init=args.init,
         encoder=args.encoder,
+        boundary=args.boundary,
         wait=args.wait,
         allow_missing=args.allow_missing,
         variables=args.variables,

@@ -42,11 +42,13 @@ class Assembly:
     weights: dict[str, float] = field(default_factory=dict)
     processors: dict[timedelta, Member] = field(default_factory=dict)
     decoders: list[Member] = field(default_factory=list)
+    boundaries: list[Member] = field(default_factory=list)
 
     def members(self) -> Iterator[Member]:
         yield from self.encoders.values()
         yield from self.processors.values()
         yield from self.decoders
+        yield from self.boundaries
 
     @property
     def trained(self) -> list[Member]:
@@ -63,6 +65,7 @@ class Assembly:
             self.weights,
             {step: member.network for step, member in self.processors.items()},
             [member.network for member in self.decoders],
+            [member.network for member in self.boundaries],
         )
 
     def published_space(self, name: str) -> Space:

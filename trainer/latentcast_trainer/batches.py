@@ -5,9 +5,11 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import partial
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -23,6 +25,7 @@ from latentcast_trainer.datasets import Array, Datasets, FieldCache
 from latentcast_trainer.splits import Period
 
 _CANDIDATES = 4096
+_VALIDATION_BATCHES = 8
 
 
 @dataclass
@@ -35,21 +38,38 @@ class Batch:
     """For each lead, every decoder's fields; NaN where the truth has none."""
     anchor: Tensor | None
     """The truth for the encoders' anchor, if they are being taught it."""
+    boundary: tuple[int, Tensor] | None
+    """Which boundary encoder takes part, and its rim fields."""
     skipped: int
     """Starts passed over for holes in their inputs."""
+
+
+def coarsened(fields: Tensor, factor: float) -> Tensor:
+    """`(B, F, rows, columns)` as a model `factor` times coarser would give them, regridded."""
+    shape = fields.shape[-2:]
+    coarse = [max(round((size - 1) / factor), 1) + 1 for size in shape]
+    fields = F.interpolate(fields, coarse, mode="bilinear", align_corners=True, antialias=True)
+    return F.interpolate(fields, shape, mode="bilinear", align_corners=True)
 
 
 class Corpus:
     """The starts and targets that one period of some data offers to the parts of a run."""
 
     def __init__(
-        self, data: Datasets, period: Period, assembly: Assembly, cache: FieldCache
+        self,
+        data: Datasets,
+        period: Period,
+        assembly: Assembly,
+        cache: FieldCache,
+        coarsening: float,
     ) -> None:
         self.data, self.period, self._cache = data, period, cache
         self._encoders = {s: m.network.blueprint for s, m in assembly.encoders.items()}
         self._outputs = tuple(assembly.chain().outputs)
         self._grid = assembly.decoders[0].network.blueprint.grid
-        self._space = assembly.space
+        self._space, self._step = assembly.space, max(assembly.processors)
+        self._boundaries = [member.network.blueprint for member in assembly.boundaries]
+        self._coarsening = coarsening
         anchor = assembly.space.anchor
         self._teaches_anchor = (
             bool(anchor)
@@ -81,6 +101,7 @@ class Corpus:
         leads: Sequence[timedelta],
         sources: Sequence[str],
         spin: int = 0,
+        boundary: int | None = None,
     ) -> Batch | None:
         """From each slot, the first start whose inputs are whole. None if a slot has none."""
         starts, inputs, skipped = [], [], 0
@@ -109,15 +130,32 @@ class Corpus:
         for target, lead in zip(targets, leads, strict=True):
             # A window that opens before the start is not a forecast.
             target[:, [lead < (c.window or lead) for c in self._outputs]] = torch.nan
-        space = self._space
+        space, rims = self._space, None
+        if boundary is not None:
+            rims = self.rims(boundary, starts, leads[-1])
         return Batch(
             Clock(tuple(starts), spin * self._grid.longitude_step),
             leads,
             {source: stacked(row[i] for row in inputs) for i, source in enumerate(sources)},
             targets,
             truth(space.anchor, space.grid, timedelta(0)) if self._teaches_anchor else None,
+            None if boundary is None or rims is None else (boundary, rims),
             skipped,
         )
+
+    def rims(self, boundary: int, starts: Sequence[datetime], lead: timedelta) -> Tensor | None:
+        """The coarsened truth on the rim, `(B, step, F, rim point)`; None if it has a gap."""
+        encoder = self._boundaries[boundary]
+        leads = [self._step * n for n in range(1, lead // self._step + 1)]
+        if not leads or self.reaching(np.array(starts, "M8[s]"), leads).size < len(starts):
+            return None
+        steps, rim = [], torch.from_numpy(encoder.grid.rim(encoder.rim))
+        for ahead in leads:
+            read = partial(self._cache.read, self.data.truth, encoder.fields, grid=encoder.grid)
+            fields = torch.from_numpy(np.stack([read(start + ahead) for start in starts]))
+            steps.append(coarsened(fields, self._coarsening)[..., rim])
+        rims = torch.stack(steps, 1)
+        return None if rims.isnan().any() else rims
 
     def _input(self, source: str, start: datetime) -> Array:
         encoder = self._encoders[source]
@@ -137,7 +175,15 @@ class Sampler:
         # Every batch must pass through something that is trained.
         self._needed = {
             s for s, m in assembly.encoders.items() if m.trained or roles != {"encoder"}
+        } or set(assembly.encoders)
+        self._whole = {
+            s for s, m in assembly.encoders.items() if not m.network.blueprint.is_regional
         }
+        only_boundaries = set(assembly.trained) <= set(assembly.boundaries)
+        self._boundaries = [
+            n for n, m in enumerate(assembly.boundaries) if m.trained or not only_boundaries
+        ]
+        self._boundary_share = 1 if only_boundaries else config.boundary.share
         self._ladder = steps
         anything_instant = any(not channel.window for channel in assembly.chain().outputs)
         self._decodes_start = config.horizon.zero and roles != {"processor"} and anything_instant
@@ -169,6 +215,8 @@ class Sampler:
         while not (starts := corpus.reaching(pool, leads)).size:
             leads = leads[:-1] if any(leads[:-1]) else self._units[-1:]
             pool = rng.permutation(corpus.start_times)
+        bounded = self._boundaries and rng.random() < self._boundary_share
+        boundary = int(rng.choice(self._boundaries)) if bounded else None
         total = config.batch * config.accumulate * self._world
 
         def candidates(slot: int) -> Iterator[datetime]:
@@ -178,7 +226,7 @@ class Sampler:
         batches = []
         for part in range(self._rank, config.accumulate * self._world, self._world):
             slots = map(candidates, range(part * config.batch, (part + 1) * config.batch))
-            if (batch := corpus.batch(slots, leads, sources, spin)) is None:
+            if (batch := corpus.batch(slots, leads, sources, spin, boundary)) is None:
                 raise InputError(f"Every analysis from {corpus.period} has missing values (NaN).")
             batches.append(batch)
         return batches
@@ -201,7 +249,7 @@ class Sampler:
     def _kept_sources(self, rng: np.random.Generator) -> list[str]:
         while True:
             kept = [s for s in self._sources if rng.random() >= self._config.source_dropout]
-            if self._needed.intersection(kept):
+            if self._needed.intersection(kept) and self._whole.intersection(kept):
                 return kept
 
     def stream(self, first: int, steps: int) -> Generator[list[Batch], None, None]:
@@ -217,12 +265,12 @@ class Sampler:
                 yield ahead.popleft().result()
 
 
-def validation_batches(
-    corpus: Corpus, leads: Sequence[timedelta], size: int, limit: int = 24
-) -> Iterator[Batch]:
+def validation_batches(corpus: Corpus, leads: Sequence[timedelta], size: int) -> Iterator[Batch]:
     """The same few starts every time, spread over the period."""
     starts = corpus.reaching(corpus.start_times, leads)
-    picks = np.unique(np.linspace(0, len(starts) - 1, min(limit, len(starts))).astype(int))
+    picks = np.unique(
+        np.linspace(0, len(starts) - 1, min(_VALIDATION_BATCHES * size, len(starts))).astype(int)
+    )
     for first in range(0, len(picks), size):
         slots = [np.roll(starts, -pick).tolist() for pick in picks[first : first + size]]
         if (batch := corpus.batch(slots, leads, sorted(corpus.data.inputs))) is None:

@@ -85,6 +85,16 @@ class Data(Section):
     credit: str
 
 
+class Boundary(Section):
+    fields: tuple[
+        Annotated[Literal["all"] | FieldList, pydantic.Field(union_mode="left_to_right")], ...
+    ]
+    rim: PositiveInt | None
+    coarsen: Annotated[float, pydantic.Field(ge=1)]
+    share: Share
+    model: dict[str, Any]
+
+
 class Horizon(Section):
     start: Duration | None
     end: Duration
@@ -110,6 +120,7 @@ class Optimizer(Section):
 class Scoring(Section):
     lead: Duration
     linear: bool
+    starts: PositiveInt
 
 
 class Config(Section):
@@ -126,6 +137,8 @@ class Config(Section):
     data: Data
     sources: dict[Name, SourceConfig]
     source_dropout: Share
+    boundary: Boundary
+    own_grid: bool
     steps: NonNegativeInt | None
     minutes: PositiveFloat | None
     batch: PositiveInt
@@ -140,6 +153,7 @@ class Config(Section):
     activations: Literal["keep", "recompute", "offload"]
     device: str | None
     precision: Literal["auto", "fp32", "bf16"]
+    half_weights: bool
     runs: str
     checkpoint_seconds: NonNegativeFloat
     wandb: str | None
@@ -160,6 +174,8 @@ class Config(Section):
             raise InputError("data.replay works with one source, not with a blend.")
         if self.replace and self.task != "encoder":
             raise InputError("replace= belongs to the encoder recipe.")
+        if self.boundary.fields and self.task != "pretrain":
+            raise InputError("Boundary encoders are trained with a new pipeline, by `regional`.")
         if self.parts and self.task != "finetune":
             raise InputError("parts= belongs to the finetune recipe.")
         return self
@@ -168,6 +184,9 @@ class Config(Section):
 def load_config(recipe: str, overrides: Sequence[str]) -> Config:
     if recipe not in (recipes := preset_names("recipe")):
         raise InputError(f"There is no recipe {recipe!r}; there are: {', '.join(recipes)}.")
+    # A length that the user gives takes the place of the recipe's, of whichever kind.
+    if any(text.partition("=")[0] in ("steps", "minutes") for text in overrides):
+        overrides = ["steps=null", "minutes=null", *overrides]
     try:
         with initialize_config_dir(str(CONF), version_base=None):
             composed = compose("config", [f"recipe={recipe}", *map(_override, overrides)])

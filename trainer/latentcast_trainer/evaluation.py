@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
-from functools import cached_property
+from functools import cached_property, partial
 
 from latentcast.contract.manifest import Score
 from latentcast.errors import InputError
@@ -13,11 +13,10 @@ from latentcast.skill import Baseline, scorable_starts, score
 from latentcast.store import Store
 from latentcast.times import format_duration
 from latentcast_trainer.assembly import Assembly
-from latentcast_trainer.baselines import LinearBaseline
+from latentcast_trainer.baselines import fit_baselines
 from latentcast_trainer.batches import Corpus
 from latentcast_trainer.config import Scoring
 from latentcast_trainer.splits import Period
-from latentcast_trainer.statistics import moments
 
 # In steps of the longest processor. With 6 h steps: 6 h, then 1, 2, 3, 5, 7, 10 and 14 days.
 _STEP_COUNTS = (1, 4, 8, 12, 20, 28, 40, 56)
@@ -47,44 +46,34 @@ class Evaluation:
         self._chain, self._truth = assembly.chain(), training.data.truth
         self._period: Period = training.period
         self._grid = self._chain.decoders[0].blueprint.grid
-        if config.linear:
-            LinearBaseline.require_affordable(self._chain.outputs, self._grid)
 
     @cached_property
     def _baselines(self) -> dict[str, Baseline]:
-        outputs = self._chain.outputs
-        mean, _ = moments(self._truth, outputs, self._grid, self._period)
-        baselines: dict[str, Baseline] = {"training mean": lambda start, lead: mean}
-        if self._config.linear:
-            baselines["linear"] = LinearBaseline(
-                self._truth, outputs, self._grid, self._period, mean
-            )
-        return baselines
+        outputs, linear = self._chain.outputs, self._config.linear
+        return fit_baselines(self._truth, outputs, self._grid, self._period, linear)
 
     def scores(self, corpus: Corpus, sources: Sequence[str]) -> tuple[Score, ...]:
         """Of the blend of `sources`, with the base's where it can make the same forecast."""
         leads = scoring_leads(self._assembly, corpus, self._config.lead)
-        starts = scorable_starts(corpus.start_times.tolist(), corpus.truth_times.tolist(), leads)
+        starts = scorable_starts(
+            corpus.start_times.tolist(), corpus.truth_times.tolist(), leads, self._config.starts
+        )
         inputs = {source: corpus.data.inputs[source] for source in sources}
         ours = score(self._chain, inputs, self._truth, starts, leads, self._baselines)
+        if self._chain.boundaries:
+            rims = partial(corpus.rims, 0, lead=leads[-1])
+            bounded = score(self._chain, inputs, self._truth, starts, leads, rims=rims)
+            ours = _beside(ours, "true boundary", bounded)
         if (base := self._base_chain(corpus, sources)) is None:
             return ours
         leads = [lead for lead in leads if not lead % min(base.processors)]
-        before = (
-            {(s.field, s.lead): s.rmse for s in score(base, inputs, self._truth, starts, leads)}
-            if leads
-            else {}
-        )
-        return tuple(
-            entry.model_copy(update={"baselines": {"base": before[key], **entry.baselines}})
-            if (key := (entry.field, entry.lead)) in before
-            else entry
-            for entry in ours
-        )
+        inputs = {source: inputs[source] for source in base.encoders}
+        before = score(base, inputs, self._truth, starts, leads) if leads else ()
+        return _beside(ours, "base", before)
 
     def _base_chain(self, corpus: Corpus, sources: Sequence[str]) -> Chain | None:
         """The base on the same inputs: by a source's own encoder or, for a new source, by any."""
-        if (base := self._assembly.base) is None:
+        if (base := self._assembly.base) is None or base.grid != self._grid:
             return None
         networks = NetworkCache(self._store, str(self._chain.decoders[0].device))
         encoders = {}
@@ -95,6 +84,8 @@ class Evaluation:
             able = (
                 e for e in options if e and all(archive.availability(c.field) for c in e.fields)
             )
+            if member.trained and member.network.blueprint.is_regional and not member.replaces:
+                continue  # The base is what it refines.
             if (encoder := next(able, None)) is None:
                 return None
             encoders[source] = networks.get(encoder)
@@ -108,3 +99,13 @@ class Evaluation:
             processors={step: networks.get(part) for step, part in base.processors.items()},
             decoders=[networks.get(decoder) for decoder in decoders],
         )
+
+
+def _beside(ours: Sequence[Score], name: str, others: Sequence[Score]) -> tuple[Score, ...]:
+    rmse = {(entry.field, entry.lead): entry.rmse for entry in others}
+    return tuple(
+        entry.model_copy(update={"baselines": {**entry.baselines, name: rmse[key]}})
+        if (key := (entry.field, entry.lead)) in rmse
+        else entry
+        for entry in ours
+    )

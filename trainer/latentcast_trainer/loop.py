@@ -2,6 +2,8 @@
 
 import logging
 import math
+import resource
+import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
@@ -29,6 +31,7 @@ log = logging.getLogger(__name__)
 
 # The share of a time budget that is planned for steps; validation and saving take the rest.
 _PLANNED_SHARE = 0.85
+_WORTH_ESTIMATING = 200
 
 
 @dataclass
@@ -128,7 +131,9 @@ class Loop:
                 offloads = self._config.activations == "offload"
                 with Offload(self._side_stream) if offloads else nullcontext():
                     loss = self._model(batch) / len(batches)
-                loss.backward()
+                # With its boundary lost to a gap, a batch may pass through nothing that is trained.
+                if loss.requires_grad:
+                    loss.backward()
             total += loss.detach()
         return total.item()
 
@@ -160,19 +165,30 @@ class Loop:
 
     def _planned_steps(self) -> int:
         """Turn a time budget into steps once, so that schedules and resuming need no clock."""
-        if self._config.minutes is None:
-            return self._config.steps or 0
+        steps, minutes = self._config.steps, self._config.minutes
+        if steps is not None and steps < _WORTH_ESTIMATING:
+            return steps
         saved = [weight.detach().clone() for weight in self._weights]
         trial, seconds = Updater(self._weights, self._config.optimizer), []
-        # The first trial warms up. The others sample the horizon's growth.
-        for step, progress in enumerate((0, 0.125, 0.375, 0.625, 0.875)):
+        # The first trial warms up, at the horizon that needs most memory; the rest are timed.
+        for step, progress in enumerate((1, 0.125, 0.375, 0.625, 0.875)):
             batches, began = self._sampler.draw(step, progress), time.monotonic()
             self._backward(batches, step)
             trial.update(0, 1 << 30)
             seconds.append(time.monotonic() - began)
         self._updater.assign(saved)
         each = self._team.mean(sum(seconds[1:]) / len(seconds[1:]))
-        return max(int(_PLANNED_SHARE * 60 * self._config.minutes / each), 1)
+        steps = steps or max(int(_PLANNED_SHARE * 60 * (minutes or 0) / each), 1)
+        log.info(
+            "%d steps will take about %.1f minutes and %.1f GiB of %s memory, and up to %d MiB of "
+            "cached fields.",
+            steps,
+            steps * each / 60,
+            _peak_bytes(self._team.device) / 2**30,
+            self._team.device.type.upper(),
+            self._config.data.cache_mib,
+        )
+        return steps
 
     def _save(self, state: Progress) -> None:
         save_checkpoint(
@@ -197,3 +213,10 @@ class Loop:
             f"The {what} is not finite at step {state.step + bool(batches)}{where}.\n"
             f"Lower optimizer.lr, or check the data.{kept}"
         )
+
+
+def _peak_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit

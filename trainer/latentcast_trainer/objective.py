@@ -63,7 +63,12 @@ class Objective(nn.Module):
             raise InputError(f"loss.weights names {unknown[0]}, but the outputs are: {listed}.")
         self.chain, space = chain, chain.space
         self.networks = nn.ModuleList(
-            [*chain.encoders.values(), *chain.processors.values(), *chain.decoders]
+            [
+                *chain.encoders.values(),
+                *chain.processors.values(),
+                *chain.decoders,
+                *chain.boundaries,
+            ]
         )
         self.forecast_loss = FieldLoss(chain.outputs, chain.decoders[0].blueprint.grid, config)
         self.anchor_loss = FieldLoss(space.anchor, space.grid, config) if space.anchor else None
@@ -73,7 +78,8 @@ class Objective(nn.Module):
             return tensor.to(self.forecast_loss.area.device, non_blocking=True)
 
         latent = self.chain.encode({s: here(x) for s, x in batch.inputs.items()}, batch.clock)
-        rollout = self.chain.rollout(latent, batch.clock, batch.leads)
+        boundary = batch.boundary and (batch.boundary[0], here(batch.boundary[1]))
+        rollout = self.chain.rollout(latent, batch.clock, batch.leads, boundary)
         losses = [
             self.forecast_loss(torch.cat(decoded, 1), here(target))
             for decoded, target in zip(rollout, batch.targets, strict=True)

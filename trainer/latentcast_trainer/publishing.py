@@ -44,12 +44,14 @@ def publish(
         if encoders := merged(old, own):
             weight = assembly.weights.get(source) or known[source].weight
             sources[source] = Source(weight=weight, encoders=encoders)
+    grid = assembly.decoders[0].network.blueprint.grid
     record = Record(
         name=name,
         sources=sources,
         processors=merged(
             list(base.processors.values()) if base else [], assembly.processors.values()
         ),
-        decoders=merged(base.decoders if base else [], assembly.decoders),
+        decoders=merged(base.decoders if base and base.grid == grid else [], assembly.decoders),
+        boundaries=merged(base.boundaries if base else [], assembly.boundaries),
     )
     return store.publish_pipeline(name, record)

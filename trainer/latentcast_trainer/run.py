@@ -95,7 +95,7 @@ class Run:
         self.evaluation = Evaluation(self.assembly, config.scoring, self.corpora[0], store)
 
     def _corpus(self, data: Datasets, period: Period) -> Corpus:
-        return Corpus(data, period, self.assembly, self._cache)
+        return Corpus(data, period, self.assembly, self._cache, self.config.boundary.coarsen)
 
     def _replayed(self) -> list[Corpus]:
         replay = self.config.data.replay
@@ -178,9 +178,14 @@ class Run:
         for member in assembly.members():
             # Scores are taken as the parts will be served.
             member.network.eval().bf16 &= assembly.space.is_reduced
+            if config.half_weights and member.trained:
+                for weight in member.network.parameters():
+                    weight.data.copy_(weight.half())
         everyone = tuple(sorted(assembly.encoders))
         own_sources: dict[Member, tuple[str, ...]] = dict.fromkeys(assembly.trained, everyone)
-        own_sources |= {m: (source,) for source, m in assembly.encoders.items() if m.trained}
+        for source, member in assembly.encoders.items():
+            if member.trained and not member.network.blueprint.is_regional:
+                own_sources[member] = (source,)
         groups = list(dict.fromkeys([*own_sources.values(), everyone]))
         scores = {group: self._scores(self.validation, group, "validation") for group in groups}
         tests = {group: self._scores(self.test, group, "test") for group in groups if self.test}

@@ -7,8 +7,10 @@ from itertools import pairwise
 
 from latentcast.contract.manifest import Manifest
 from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.space import Channel
 from latentcast.errors import InputError
 from latentcast.fields import Field
+from latentcast.grids import LatLonGrid
 from latentcast.inputs import Archive
 from latentcast.models import family
 from latentcast.times import format_duration
@@ -16,6 +18,7 @@ from latentcast.variables import variable
 from latentcast_trainer.assembly import Assembly, Member
 from latentcast_trainer.config import SourceConfig
 from latentcast_trainer.datasets import require_fields, weather_in
+from latentcast_trainer.sizing import pick_size
 from latentcast_trainer.workshop import Workshop
 
 Sources = Mapping[str, SourceConfig]
@@ -29,6 +32,11 @@ def assemble(shop: Workshop, sources: Sources) -> Assembly:
     for name, source in sources.items():
         known = shop.base and shop.base.record.sources.get(name)
         assembly.weights[name] = source.weight or (known.weight if known else 1.0)
+    if all(member.network.blueprint.is_regional for member in assembly.encoders.values()):
+        raise InputError(
+            "A regional source refines a latent that covers the whole area, so give the base's "
+            "source too: sources.NAME.path=PATH for each, and data.target=PATH."
+        )
     for decoder in assembly.decoders:
         require_fields(shop.data.truth, _fields(decoder), "the decoder writes")
     return assembly
@@ -41,6 +49,8 @@ def _pretrain(shop: Workshop, sources: Sources) -> Assembly:
     require_fields(truth, fields, "the decoder is to write")
     grid = truth.grid(_stored(truth, fields))
     outputs = shop.channels(truth, fields, grid, "the decoder is to write")
+    if shop.model.get("size") == "auto":
+        shop.model = pick_size(config, grid, outputs, len(shop.period.within(truth.times(fields))))
     architecture, settings = shop.architecture(None)
     space = family(architecture).space(config.name, settings, grid, outputs)
     assembly = Assembly(None, space)
@@ -53,7 +63,28 @@ def _pretrain(shop: Workshop, sources: Sources) -> Assembly:
     assembly.decoders.append(
         shop.trainable("decoder", "decoder", space, None, warm=False, fields=outputs)
     )
+    if config.boundary.fields:
+        _add_boundaries(shop, assembly, outputs)
     return assembly
+
+
+def _add_boundaries(shop: Workshop, assembly: Assembly, outputs: Sequence[Channel]) -> None:
+    config, grid = shop.config.boundary, assembly.space.grid
+    if grid.spans(LatLonGrid.globe(19, 36)):
+        raise InputError("This data is global, so it has no boundary. Use the pretrain recipe.")
+    rim = config.rim or max(round(min(grid.shape) / 8), 1)
+    if grid.rim(rim).all():
+        raise InputError(f"A rim of {rim} points leaves no interior in {grid}. Lower boundary.rim.")
+    everything = [channel.field for channel in outputs if not channel.window]
+    for index, fields in enumerate(config.fields):
+        wanted = everything if fields == "all" else fields
+        channels = shop.channels(shop.data.truth, wanted, grid, "the boundary is to hold")
+        label = f"boundary-{index + 1}" if index else "boundary"
+        assembly.boundaries.append(
+            shop.trainable(
+                label, "encoder", assembly.space, None, warm=False, fields=channels, rim=rim
+            )
+        )
 
 
 def _new_encoder(
@@ -102,6 +133,11 @@ class _Adaptation:
         for step, processor in self.base.processors.items():
             if step not in assembly.processors and self._resolves(step):
                 assembly.processors[step] = self.shop.frozen(processor)
+        tuned = [member.replaces for member in assembly.boundaries]
+        # They would only cost time in a run that trains nothing but other encoders.
+        for boundary in self.base.boundaries if self.shop.config.task != "encoder" else ():
+            if boundary not in tuned and _holds(self.shop.data.truth, boundary):
+                assembly.boundaries.append(self.shop.frozen(boundary))
         if self.shop.config.task != "decoder":
             replaced = [member.replaces for member in assembly.decoders]
             scorable = [d for d in self.base.decoders if _holds(self.shop.data.truth, d)]
@@ -138,7 +174,8 @@ class _Adaptation:
         assembly.processors[step] = self._trainable_processor(like, step)
 
     def _decoder(self, assembly: Assembly) -> None:
-        truth, written = self.shop.data.truth, {c.field for c in self.base.channels}
+        truth, own_grid = self.shop.data.truth, self.shop.config.own_grid
+        written = set() if own_grid else {channel.field for channel in self.base.channels}
         fields = self.shop.config.data.outputs or [f for f in weather_in(truth) if f not in written]
         if not fields:
             raise InputError(f"{truth.describe()} has no field that the base does not yet write.")
@@ -147,8 +184,14 @@ class _Adaptation:
                 f"The base already writes {min(map(str, taken))}. Leave it out of data.outputs, "
                 "or improve it with: finetune parts=decoder"
             )
+        require_fields(truth, fields, "the decoder is to write")
+        grid = truth.grid(_stored(truth, fields)) if own_grid else self.base.grid
+        if not self.base.space.grid.spans(grid):
+            raise InputError(
+                f"The truth covers {grid}, but the latent only {self.base.space.grid}."
+            )
         assembly.decoders.append(
-            self._trainable_decoder("decoder", self.base.decoders[0], fields, warm=False)
+            self._trainable_decoder("decoder", self.base.decoders[0], fields, grid, warm=False)
         )
 
     def _finetune(self, assembly: Assembly) -> None:
@@ -168,9 +211,25 @@ class _Adaptation:
         for index, old in enumerate(decoders):
             if outputs or len(decoders) == 1 or _holds(self.shop.data.truth, old):
                 label = f"decoder-{index + 1}" if index else "decoder"
-                member = self._trainable_decoder(label, old, outputs or _fields(old), warm=True)
+                member = self._trainable_decoder(
+                    label, old, outputs or _fields(old), old.grid, warm=True
+                )
                 member.replaces = old
                 assembly.decoders.append(member)
+        for index, old in enumerate(self.base.boundaries):
+            if old in chosen and _holds(self.shop.data.truth, old):
+                label = f"boundary-{index + 1}" if index else "boundary"
+                member = self.shop.trainable(
+                    label,
+                    "encoder",
+                    self.base.space,
+                    old,
+                    warm=True,
+                    fields=old.fields,
+                    rim=old.rim,
+                )
+                member.replaces = old
+                assembly.boundaries.append(member)
         for wanted in self.shop.config.parts:
             if not any(m.replaces and _answers_to(m.replaces, wanted) for m in assembly.trained):
                 raise InputError(f"This data cannot train {wanted}: it lacks its source or times.")
@@ -192,9 +251,8 @@ class _Adaptation:
         return member
 
     def _trainable_decoder(
-        self, label: str, like: Manifest, fields: Sequence[Field], warm: bool
+        self, label: str, like: Manifest, fields: Sequence[Field], grid: LatLonGrid, warm: bool
     ) -> Member:
-        grid = self.base.grid
         channels = self.shop.channels(self.shop.data.truth, fields, grid, "the decoder writes")
         return self.shop.trainable(
             label, "decoder", self.base.space, like, warm=warm, grid=grid, fields=channels

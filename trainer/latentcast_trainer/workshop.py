@@ -36,6 +36,8 @@ class Workshop:
     """The training dates, on which all statistics are measured."""
 
     def __post_init__(self) -> None:
+        self.model = self.config.model
+        self._means: dict[tuple[LatLonGrid, tuple[Channel, ...]], Array] = {}
         parts = self.base.manifests.values() if self.base else ()
         self._known = {channel.field: channel for part in parts for channel in part.fields}
 
@@ -51,7 +53,7 @@ class Workshop:
 
     def architecture(self, like: Manifest | None) -> tuple[str, dict[str, Any]]:
         """The configured architecture and settings, over those of the part that it is `like`."""
-        chosen = dict(self.config.model)
+        chosen = dict(self.model)
         name = chosen.pop("architecture", like and like.architecture)
         if not name:
             raise InputError("Choose a model, such as model=small.")
@@ -72,9 +74,12 @@ class Workshop:
         grid: LatLonGrid | None = None,
         fields: tuple[Channel, ...] = (),
         step: timedelta | None = None,
+        rim: int = 0,
     ) -> Member:
         """A part with the settings of the one that it is `like` and, if `warm`, its weights."""
         architecture, settings = self.architecture(like)
+        if rim:
+            settings = family(architecture).complete(settings | self.config.boundary.model)
         implied = family(architecture).space(space.id, settings, space.grid, space.anchor)
         if implied.tensors != space.tensors:
             raise InputError(
@@ -94,6 +99,7 @@ class Workshop:
                 fields=fields,
                 static=tuple(static),
                 step=step,
+                rim=rim,
             )
         )
         for key, plane in network.static_fields().items():
@@ -113,8 +119,10 @@ class Workshop:
             planes |= read_static(Archive.open(self.config.data.static), grid)
         if self.config.data.mean_as_static:
             truth = self.data.truth
-            held = [c for c in self._known.values() if truth.availability(c.field)]
-            for channel, mean in zip(held, moments(truth, held, grid, self.period)[0], strict=True):
+            held = tuple(c for c in self._known.values() if truth.availability(c.field))
+            if (grid, held) not in self._means:
+                self._means[grid, held] = moments(truth, held, grid, self.period)[0]
+            for channel, mean in zip(held, self._means[grid, held], strict=True):
                 name = f"mean of {channel.field}"
                 planes.setdefault(name, normalised(mean, grid, name))
         return planes

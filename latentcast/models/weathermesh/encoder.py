@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from latentcast.contract.manifest import Blueprint
 from latentcast.contract.space import ANCHOR
+from latentcast.errors import InputError
 from latentcast.models.weathermesh.settings import Settings
 from latentcast.nn.convolution import Conv, DownPath, fold, pad_to_multiple, unfold
 from latentcast.nn.forcings import Clock, Surroundings
@@ -41,7 +42,14 @@ class MeshEncoder(Encoder):
         self.token_shape = settings.tokens(space.grid).shape
         self.depth_embedding = nn.Parameter(0.02 * torch.randn(settings.depth, settings.width))
         self.transformer = settings.transformer(settings.encoder_layers, space)
-        self.anchor = AnchorEstimate(blueprint, settings) if space.anchor else None
+        anchors = space.anchor and not blueprint.rim
+        self.anchor = AnchorEstimate(blueprint, settings) if anchors else None
+        self.valid = nn.Module()
+        for name, mask in _valid_parts(blueprint, 2 ** len(settings.conv_widths)).items():
+            self.valid.register_buffer(name, mask, persistent=False)
+
+    def coverage(self) -> Tensors:
+        return dict(self.valid.named_buffers())
 
     def _path(self, layer: int) -> str:
         return "surface" if layer == self.surface else "upper_air"
@@ -64,7 +72,8 @@ class MeshEncoder(Encoder):
         if layer == self.surface:
             x = torch.cat([x, self.surroundings(clock)], -1)
         x = fold(pad_to_multiple(x, self.block, self.blueprint.grid.wraps), 2)
-        return embedding + self.to_tokens(self.paths[self._path(layer)](self.stems[str(layer)](x)))
+        x = self.to_tokens(self.paths[self._path(layer)](self.stems[str(layer)](x)))
+        return embedding + (x * self.coverage()["state"] if self.coverage() else x)
 
     def static_fields(self) -> dict[str, Tensor]:
         return dict(zip(self.blueprint.static, self.surroundings.static.unbind(-1), strict=True))
@@ -80,6 +89,25 @@ class MeshEncoder(Encoder):
         if self.surroundings.channels:
             names[self.surface] += self.surroundings.labels(self.blueprint.static)
         return {f"stems.{layer}.weight": (1, labels) for layer, labels in names.items()}
+
+
+def _valid_parts(blueprint: Blueprint, block: int) -> Tensors:
+    """A boundary reaches each token that touches the rim; a region, those wholly inside it."""
+    area = blueprint.space.grid
+    if not (blueprint.rim or blueprint.is_regional):
+        return {}
+    points = area.rim(blueprint.rim) if blueprint.rim else area.points_in(blueprint.grid)
+    mask = torch.from_numpy(points).float()
+    blocks = fold(pad_to_multiple(mask[None, :, :, None], block, area.wraps), block)[0]
+    if blueprint.rim:
+        return {"state": blocks.amax(-1, keepdim=True)}
+    if not blocks.all(-1).any():
+        size = block * area.latitude_step
+        raise InputError(
+            f"The region ({blueprint.grid}) holds no whole token of the latent, which are "
+            f"{size:g} degrees wide. Use a larger region, or train a limited-area pipeline."
+        )
+    return {"state": blocks.amin(-1, keepdim=True), ANCHOR: mask}
 
 
 class AnchorEstimate(nn.Module):

@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self, get_args
 
 import pydantic
 from pydantic import NonNegativeInt, PositiveInt
@@ -96,3 +96,25 @@ class Settings(Schema):
         return NeighborhoodTransformer(
             layers, self.width, self.heads, shape, self.window, space.grid.wraps
         )
+
+
+def sizes(grid: LatLonGrid, fields: Sequence[Channel]) -> Iterator[dict[str, Any]]:
+    """Each size is wider and deeper than the last, and may have more tokens."""
+    levels = sorted({field.level for field in fields if field.level})
+    slabs = levels[::-1][:: math.ceil(len(levels) / 4)][::-1] if len(levels) > 1 else []
+    ladder = ((64, 2, 400), (128, 3, 800), (192, 4, 1600), (256, 6, 4000), (512, 8, 16_000))
+    for width, layers, tokens in ladder:
+        halvings = max(math.ceil(math.log(math.prod(grid.shape) / tokens, 4)), 2)
+        yield {
+            "width": width,
+            "heads": width // 32,
+            "window": (3, 7, 7),
+            "encoder_layers": math.ceil(layers / 4),
+            "processor_layers": layers,
+            "decoder_layers": math.ceil(layers / 4),
+            "conv_widths": [min(width // 4 * 2**n, width) for n in range(halvings)],
+            "conv_blocks": 1,
+            "slabs": slabs,
+            "forcings": get_args(Forcing),
+            "anchor": True,
+        }

@@ -37,6 +37,14 @@ data:
 sources: {}              # a blend: sources.NAME.path, and optionally .fields and .weight
 source_dropout: 0.3      # the chance that a step goes without each source
 
+boundary:                # for a limited area
+  fields: []             # a boundary encoder for each entry: all, or a list such as [msl]
+  rim: null              # its width in points; by default an eighth of the shorter side
+  coarsen: 2.5           # the truth, made this many times coarser, is the boundary in training
+  share: 0.4             # of the steps that have one
+  model: {}              # settings that differ for boundary encoders
+own_grid: false          # decoder: write on the truth's grid, in place of the base's decoders
+
 steps: null              # the length of the run: one of these two
 minutes: null
 batch: 4                 # starts in each forward pass of each process
@@ -65,12 +73,14 @@ optimizer:
 
 scoring:
   lead: 72h              # the longest lead that is validated and scored
-  linear: false          # also fit and score a local linear baseline
+  linear: false          # also fit and score a linear baseline
+  starts: 200            # at most, spread evenly over the dates
 validations: 8           # during the run; the best is published
 
 activations: keep        # or recompute them, or also offload what is kept to host memory
 device: null             # by default CUDA where there is one
 precision: auto          # bf16 where the hardware makes it faster; or fp32, or bf16
+half_weights: false      # round the published weights to fp16, which halves their files
 runs: runs               # the folder of checkpoints and TensorBoard logs
 checkpoint_seconds: 120
 wandb: null              # a Weights & Biases project to log to as well

@@ -1,0 +1,108 @@
+"""A coarser forecast on the rim of a limited area, matched by valid time."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from latentcast.contract.latent import Boundary
+from latentcast.contract.manifest import Manifest
+from latentcast.errors import InputError
+from latentcast.inputs import Archive
+from latentcast.live import live_name
+from latentcast.plan import Plan
+from latentcast.starts import Input
+from latentcast.times import format_duration, format_time
+
+
+@dataclass(frozen=True)
+class BoundaryFeed:
+    archive: Archive
+    encoder: Manifest
+    leads: tuple[timedelta, ...]
+    """The end of each of the pipeline's longest steps."""
+    runs: dict[datetime, datetime | None]
+    """For each start, the run that drives it; None where analyses do."""
+
+    @classmethod
+    def open(cls, plan: Plan, inputs: Input | Sequence[Input], starts: Sequence[datetime]) -> Self:
+        pipeline = plan.pipeline
+        if not pipeline.boundaries:
+            raise InputError(f"{pipeline.record.name} takes no boundary. Leave out --boundary.")
+        pieces = [inputs] if isinstance(inputs, str | os.PathLike | xr.Dataset) else list(inputs)
+        if any(map(live_name, pieces)):
+            raise InputError(
+                "A live source gives analyses, and a boundary needs a forecast. Download one, or "
+                "make one with a global pipeline, and give its file."
+            )
+        archive = Archive.open(pieces)
+        encoder = next((e for e in pipeline.boundaries if archive.times(e.fields)), None)
+        if encoder is None:
+            needs = (", ".join(str(c.field) for c in e.fields) for e in pipeline.boundaries)
+            raise InputError(f"The boundary {archive.describe()} needs {'; or '.join(needs)}.")
+        step = max(pipeline.processors)
+        if plan.leads[-1] < step:
+            raise InputError(
+                f"A boundary acts every {format_duration(step)}, so it would not touch this "
+                "forecast. Ask for a longer lead, or leave out --boundary."
+            )
+        leads = tuple(step * n for n in range(1, plan.leads[-1] // step + 1))
+        pipeline.boundary_shape(Boundary(encoder=encoder.digest, steps=len(leads)))
+        held = {
+            init: {init + lead for lead in ahead}
+            for init, ahead in archive.runs(encoder.fields).items()
+        }
+        forecasts = {init: times for init, times in held.items() if times != {init}}
+        sequences = forecasts or {None: set(held)}
+        runs = {start: _driver(archive, sequences, start, leads) for start in starts}
+        return cls(archive, encoder, leads, runs)
+
+    def read(self, start: datetime) -> NDArray[np.float32]:
+        """`(step, field, rim point)`. The boundary may have holes anywhere but on the rim."""
+        encoder, run = self.encoder, self.runs[start]
+        rim, steps = encoder.grid.rim(encoder.rim), []
+        for time in (start + lead for lead in self.leads):
+            try:
+                fields = self.archive.read(
+                    encoder.fields, time, encoder.grid, init_time=run, allow_missing=True
+                )
+            except InputError as error:
+                raise InputError(f"The boundary cannot be laid on the rim. {error}") from None
+            steps.append(fields[:, rim])
+            if np.isnan(steps[-1]).any():
+                raise InputError(
+                    f"The boundary {self.archive.describe()} does not cover the rim at "
+                    f"{format_time(time)}: it has NaN in the outer {encoder.rim} points."
+                )
+        return np.stack(steps)
+
+
+def _driver(
+    archive: Archive,
+    sequences: dict[datetime, set[datetime]] | dict[None, set[datetime]],
+    start: datetime,
+    leads: Sequence[timedelta],
+) -> datetime | None:
+    """The latest run that had begun by `start`: a later one would let a back-test see ahead."""
+    begun = [(init, times) for init, times in sequences.items() if not init or init <= start]
+    if not begun:
+        raise InputError(
+            f"Every run in the boundary {archive.describe()} begins after the start, "
+            f"{format_time(start)}. Give a run from that time or before."
+        )
+    needed = [start + lead for lead in leads]
+    for init, times in reversed(begun):
+        if times.issuperset(needed):
+            return init
+    times = begun[-1][1]
+    absent = next(time for time in needed if time not in times)
+    fault = "ends too soon" if absent > max(times) else "has a gap"
+    raise InputError(
+        f"The boundary {archive.describe()} {fault}: it has nothing at {format_time(absent)}, and "
+        f"the forecast needs it every {format_duration(leads[0])} until {format_time(needed[-1])}."
+    )
