@@ -112,7 +112,9 @@ def _read_every_start(folder: Path) -> None:
     fields = QUANTITIES[:2]
     with Archive.open([folder]) as archive:
         for start in archive.runs(fields):
-            archive.read(fields, start + 6 * HOUR, GRID)
+            # One by one: on several threads, the peak would depend on how they happen to overlap.
+            for field in fields:
+                archive.read([field], start + 6 * HOUR, GRID)
 
 
 def _peak_megabytes(folder: Path) -> float:
@@ -126,6 +128,7 @@ def _peak_megabytes(folder: Path) -> float:
 
 def _scaling(folder: Path, suffix: str) -> Iterator[Row]:
     values, archives = weather(), []
+    values[:, 1] = values[:, 1].clip(200, 330)  # The tails of the made-up `t2m` would be refused.
     for starts in (4, 40):
         archives.append(folder / f"{starts}{suffix}.d")
         archives[-1].mkdir()

@@ -45,7 +45,7 @@ class DatasetReader:
     def series(self) -> Iterator[Series]:
         for key in self._dataset.data_vars:
             variable = self._dataset.variables[key]
-            if key in self._roles or variable.dtype.kind not in "fiub" or not variable.size:
+            if key in self._roles or variable.dtype.kind not in "fiub":
                 continue
             try:
                 yield from self._series(str(key), variable)
@@ -65,7 +65,7 @@ class DatasetReader:
         return {self._roles[key]: key for key in fitting}
 
     def _plane(self, variable: xr.Variable, names: dict[str, Hashable]) -> Horizontal | None:
-        mapping = variable.attrs.get("grid_mapping", variable.encoding.get("grid_mapping"))
+        mapping = str(variable.attrs.get("grid_mapping", variable.encoding.get("grid_mapping")))
         if "latitude" in names and "longitude" in names:
             key: tuple[Hashable, ...] = names["latitude"], names["longitude"]
             build = partial(horizontal, self._dataset, *(self._dataset.variables[x] for x in key))
@@ -86,6 +86,8 @@ class DatasetReader:
         return self._clocks[key]
 
     def _series(self, key: str, variable: xr.Variable) -> Iterator[Series]:
+        if not variable.size:
+            raise InputError(f"it is empty, with the sizes {dict(variable.sizes)}")
         names = self._coordinates(variable)
         plane = self._plane(variable, names)
         if plane is None:

@@ -159,9 +159,10 @@ class _Builder:
                 attrs["stored_levels"] = [field.level for field in fields]
         any_time = int(self._steps.times[-1]) if len(self._steps.times) else 0
         maps = _Maps(self._archive, first.variable, axes, grid, any_time)
-        lazy = indexing.MemoryCachedArray(
-            indexing.CopyOnWriteArray(indexing.LazilyIndexedArray(maps))
-        )
+        # As `xarray.open_dataset` does, so that values are kept once loaded, and can be changed.
+        lazy: Any = indexing.LazilyIndexedArray(maps)
+        lazy = indexing.CopyOnWriteArray(lazy)
+        lazy = indexing.MemoryCachedArray(lazy)
         return xr.Variable((*axes, *self._plane(grid)), lazy, attrs)
 
     def _time_axes(self) -> dict[str, Seconds]:

@@ -67,7 +67,7 @@ def wind_direction(u: Values, v: Values) -> Values:
     return (np.rad2deg(np.arctan2(u, v)) + 180) % 360
 
 
-def wind_parts(direction: Values, speed: Values | float = 1.0) -> tuple[Values, Values]:
+def wind_parts(direction: Values, speed: Values) -> tuple[Values, Values]:
     return -speed * np.sin(np.deg2rad(direction)), -speed * np.cos(np.deg2rad(direction))
 
 

@@ -106,7 +106,8 @@ class Finder:
             raise InputError(f"Cannot read {protocol}:// addresses. Use a path, https, s3 or gs.")
         with reaching(name):
             if not protocol.startswith("http"):
-                return self._find(*fsspec.core.url_to_fs(location), shown=name)
+                system, path = fsspec.core.url_to_fs(location)
+                return self._find(system, path, shown=name)
             # A web server need not list folders or serve parts of files.
             if ".zarr" in name:
                 return [File(fsspec.filesystem(protocol), location, name, "zarr")]

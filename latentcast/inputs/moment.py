@@ -97,7 +97,9 @@ class Moment:
                 return way.formula(*target.place_wind(*map(self.stored, way.inputs)))
         slab = self._native(field, way)
         if field.variable in _DIRECTIONS:
-            parts = (Slab(slab.grid, part) for part in wind_parts(slab.values))
+            parts = (
+                Slab(slab.grid, part) for part in wind_parts(slab.values, np.ones(1, np.float32))
+            )
             return wind_direction(*target.place_wind(*parts))
         if not (pair := wind_pair(field)):
             return target.place(slab, "category" if field.variable == "slt" else "scalar")

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 
 Input: TypeAlias = "str | os.PathLike[str] | xr.Dataset"
 
+_PACKING = {"scale_factor", "add_offset", "_FillValue", "missing_value"}
+"""Attributes that a dataset has only if it was opened without decoding."""
+
 
 class Opened(NamedTuple):
     """`release` closes files and drops caches. Temporary files last as long as `finder`."""
@@ -78,6 +81,8 @@ def _index_datasets(
                 reader = DatasetReader(dataset, source, cache)
                 series += reader.series()
         elif isinstance(source, xr.Dataset):
+            if any(not _PACKING.isdisjoint(each.attrs) for each in source.variables.values()):
+                source = xr.decode_cf(source, decode_times=False, decode_timedelta=False)
             reader = DatasetReader(source, None, cache)
             series += reader.series()
         else:

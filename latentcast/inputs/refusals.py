@@ -35,7 +35,8 @@ def absent(
     what += "" if init is None else f" from the run of {format_time(to_time(init))}"
     what += f" for member {member}" if member is not None and catalogue.members else ""
     if stored := catalogue.series.get(field):
-        if not catalogue.timeline(field, member).window.all() and stored[0].reduction:
+        held = [] if valid is None else catalogue.records(field, member, valid)
+        if any(one.series.reduction and not one.window for one in held):
             what += " (at the start of a forecast it covers no time)"
         if len(times := catalogue.times(field, member)):
             return InputError(f"{what}. It has that field at {span(times)}.")

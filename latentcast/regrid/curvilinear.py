@@ -113,7 +113,8 @@ class Curvilinear(SourceGrid):
             places, inside = self._locate(north.ravel(), east.ravel())
             indices, weights = self._stencils(places)
             weights *= (inside * np.cos(np.deg2rad(north.ravel())))[:, None]
-            rows.append(Weights.of(*(x.reshape(target.columns, -1) for x in (indices, weights))))
+            cells = target.columns, -1
+            rows.append(Weights.of(indices.reshape(cells), weights.reshape(cells)))
 
         def move(values: Values, nature: Nature) -> Values:
             flat = values.ravel()

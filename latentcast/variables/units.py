@@ -75,7 +75,7 @@ def _parse(text: str) -> _Unit | None:
     text = _PHRASES.get(text, text)
     if len(text) > 80 or _FACTOR.sub("", text):
         return None
-    scale, powers = 1.0, _NUMBER
+    scale, powers = _Unit(1.0, _NUMBER)
     for divide, symbol, exponent, number in _FACTOR.findall(text):
         unit = _SYMBOLS.get(symbol) if symbol else _Unit(float(number), _NUMBER)
         if unit is None or not unit.scale:

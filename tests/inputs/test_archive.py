@@ -142,6 +142,8 @@ def test_the_old_cds_mixes_final_and_preliminary_data(tmp_path):
     mixed.to_netcdf(tmp_path / "a.nc", format="NETCDF3_64BIT", encoding={"msl": packing})
     for time in (T0, T0 + SIX):
         assert_allclose(read(tmp_path, [MSL], time), expected([MSL], time), atol=0.06)
+    with xr.open_dataset(tmp_path / "a.nc", decode_cf=False) as still_packed:
+        assert_allclose(read(still_packed, [MSL]), expected([MSL]), atol=0.06)
 
 
 def test_windows_in_netcdf():

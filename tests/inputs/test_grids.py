@@ -200,6 +200,7 @@ def test_directions_and_categories_are_not_averaged():
         (lambda x: x.isel(latitude=[0, 1, 1, 2]), "twice"),
         (lambda x: x.assign_coords(latitude=x.latitude * 2), "not degrees"),
         (lambda x: x.drop_vars("latitude"), "no latitudes"),
+        (lambda x: x.sel(latitude=slice(40, 60)), "empty"),
     ],
 )
 def test_impossible_axes_are_refused(change, cause):
