@@ -29,10 +29,11 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 class Study:
-    def __init__(self, work: Path) -> None:
+    def __init__(self, work: Path, results: str = "results.md") -> None:
         self.work = work.resolve()
         self.work.mkdir(parents=True, exist_ok=True)
         self.store = Store(self.work / "store")
+        self._results = self.work / results
         self._report: list[str] = []
 
     def command(self, *words: Any) -> None:
@@ -74,11 +75,11 @@ class Study:
         self.table(title, ["field", "lead", "RMSE", "95% interval", "persistence", *rivals], rows)
 
     def table(self, title: str, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        """Print a Markdown table, and keep it in `results.md`."""
+        """Print a Markdown table, and keep it in the results file."""
         cells = [header, ["---"] * len(header), *rows]
         lines = (
             " | ".join(f"{c:.4g}" if isinstance(c, float) else str(c) for c in row) for row in cells
         )
         self._report.append("\n".join([f"## {title}\n", *(f"| {line} |" for line in lines), ""]))
         print(self._report[-1], flush=True)
-        (self.work / "results.md").write_text("\n".join(self._report))
+        self._results.write_text("\n".join(self._report))
