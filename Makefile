@@ -1,0 +1,49 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo install test test-system test-gpu lint bench protos
+
+demo: install
+	$(BIN)/python examples/demo.py $(if $(INPUT),"$$INPUT")
+
+install: $(VENV)/.installed
+
+test: $(VENV)/.installed-dev
+	$(BIN)/pytest
+
+test-system: $(VENV)/.installed-kernels
+	$(BIN)/pytest -m system
+
+test-gpu: $(VENV)/.installed-dev
+	$(BIN)/pytest -m gpu
+
+lint: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# BENCH names some of the benchmarks, as in: make bench BENCH="attention layer"
+bench: $(VENV)/.installed-kernels
+	$(BIN)/python -m benchmarks $(BENCH)
+
+protos: $(VENV)/.installed-dev
+	$(BIN)/python -m grpc_tools.protoc -Iprotos --python_out=. --pyi_out=. protos/latentcast/v1/*.proto
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(PIP) --editable ".[all]"
+	touch $@
+
+$(VENV)/.installed-dev: $(VENV)/.installed
+	$(PIP) --editable ".[all,dev]"
+	touch $@
+
+# The optional attention back ends, which are tested and timed on a CPU too. NATTEN builds
+# against the torch that is installed, and Triton runs on Linux alone.
+$(VENV)/.installed-kernels: $(VENV)/.installed-dev
+	$(PIP) setuptools wheel "triton; sys_platform == 'linux'"
+	$(PIP) --no-deps --no-build-isolation natten
+	touch $@
