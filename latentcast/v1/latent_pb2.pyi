@@ -10,21 +10,53 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Projection(_message.Message):
+    __slots__ = ("name", "latitude", "longitude", "parallels", "scale", "false_easting", "false_northing", "semi_major_axis", "semi_minor_axis")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LATITUDE_FIELD_NUMBER: _ClassVar[int]
+    LONGITUDE_FIELD_NUMBER: _ClassVar[int]
+    PARALLELS_FIELD_NUMBER: _ClassVar[int]
+    SCALE_FIELD_NUMBER: _ClassVar[int]
+    FALSE_EASTING_FIELD_NUMBER: _ClassVar[int]
+    FALSE_NORTHING_FIELD_NUMBER: _ClassVar[int]
+    SEMI_MAJOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    SEMI_MINOR_AXIS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    latitude: float
+    longitude: float
+    parallels: _containers.RepeatedScalarFieldContainer[float]
+    scale: float
+    false_easting: float
+    false_northing: float
+    semi_major_axis: float
+    semi_minor_axis: float
+    def __init__(self, name: _Optional[str] = ..., latitude: _Optional[float] = ..., longitude: _Optional[float] = ..., parallels: _Optional[_Iterable[float]] = ..., scale: _Optional[float] = ..., false_easting: _Optional[float] = ..., false_northing: _Optional[float] = ..., semi_major_axis: _Optional[float] = ..., semi_minor_axis: _Optional[float] = ...) -> None: ...
+
 class Grid(_message.Message):
-    __slots__ = ("north", "west", "latitude_step", "longitude_step", "rows", "columns")
+    __slots__ = ("north", "west", "latitude_step", "longitude_step", "rows", "columns", "projection", "top", "left", "y_step", "x_step")
     NORTH_FIELD_NUMBER: _ClassVar[int]
     WEST_FIELD_NUMBER: _ClassVar[int]
     LATITUDE_STEP_FIELD_NUMBER: _ClassVar[int]
     LONGITUDE_STEP_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    PROJECTION_FIELD_NUMBER: _ClassVar[int]
+    TOP_FIELD_NUMBER: _ClassVar[int]
+    LEFT_FIELD_NUMBER: _ClassVar[int]
+    Y_STEP_FIELD_NUMBER: _ClassVar[int]
+    X_STEP_FIELD_NUMBER: _ClassVar[int]
     north: float
     west: float
     latitude_step: float
     longitude_step: float
     rows: int
     columns: int
-    def __init__(self, north: _Optional[float] = ..., west: _Optional[float] = ..., latitude_step: _Optional[float] = ..., longitude_step: _Optional[float] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ...) -> None: ...
+    projection: Projection
+    top: float
+    left: float
+    y_step: float
+    x_step: float
+    def __init__(self, north: _Optional[float] = ..., west: _Optional[float] = ..., latitude_step: _Optional[float] = ..., longitude_step: _Optional[float] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., projection: _Optional[_Union[Projection, _Mapping]] = ..., top: _Optional[float] = ..., left: _Optional[float] = ..., y_step: _Optional[float] = ..., x_step: _Optional[float] = ...) -> None: ...
 
 class Tensor(_message.Message):
     __slots__ = ("name", "dtype", "shape")

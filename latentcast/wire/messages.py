@@ -11,7 +11,7 @@ from latentcast.contract.manifest import Manifest
 from latentcast.contract.pipeline import Pipeline, Record
 from latentcast.errors import IncompatibleError, InputError
 from latentcast.fields import Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, LatLonGrid, ProjectedGrid
 from latentcast.plan import Plan, Request
 from latentcast.schema import Schema
 from latentcast.v1 import forecast_pb2, latent_pb2, pipeline_pb2
@@ -113,7 +113,7 @@ def write_layout(plan: Plan) -> forecast_pb2.Layout:
         pipeline=write_record(plan.pipeline.record),
         leads=plan.leads,
         quantities=map(_write_quantity, plan.quantities),
-        grid=_plain(domain) if isinstance(domain, LatLonGrid) else None,
+        grid=_plain(domain) if isinstance(domain, Grid) else None,
     )
 
 
@@ -127,7 +127,7 @@ def write_header(header: LatentHeader) -> latent_pb2.LatentHeader:
 def read_header(message: latent_pb2.LatentHeader) -> LatentHeader:
     document = {
         "space": message.space,
-        "area": _scalars(message.area),
+        "area": _read_grid(message.area),
         "init_time": read_time(message.init_time),
         "lead": read_duration(message.lead),
         "members": tuple(message.members),
@@ -136,6 +136,15 @@ def read_header(message: latent_pb2.LatentHeader) -> LatentHeader:
         "boundary": _scalars(message.boundary) if message.HasField("boundary") else None,
     }
     return LatentHeader.checked(document, "The latent's header")
+
+
+def _read_grid(message: latent_pb2.Grid) -> dict[str, Any]:
+    kind = ProjectedGrid if message.HasField("projection") else LatLonGrid
+    grid = {key: value for key, value in _scalars(message).items() if key in kind.model_fields}
+    if kind is ProjectedGrid:
+        parallels = tuple(message.projection.parallels)
+        grid["projection"] = _scalars(message.projection) | {"parallels": parallels}
+    return grid
 
 
 def _write_quantity(quantity: Quantity) -> pipeline_pb2.Quantity:
