@@ -18,6 +18,7 @@ from latentcast.store import Store
 from latentcast_cli.local_ray import LOOPBACK, deploy, start_ray, stop_ray
 from latentcast_cli.serve_config import serve_config
 from latentcast_gateway.server import serving
+from latentcast_gateway.settings import Settings
 
 # Run in another process, to keep torch out of the gateway's.
 _PROBE = """
@@ -42,7 +43,8 @@ def serve_until_stopped(store: Store, pipeline: Pipeline, port: int, fused: bool
     async def serve() -> None:
         print("Starting the services.", file=sys.stderr)
         peers = await loop.run_in_executor(starter, _start_services, folder, fused)
-        async with serving(store, pipeline, peers, fused, LOOPBACK, port) as address:
+        settings = Settings.load(host=LOOPBACK, port=port, fused=fused)
+        async with serving(store, pipeline, peers, settings) as address:
             print(f"Serving {pipeline.record.name} at {address}", flush=True)
             await asyncio.Future()
 

@@ -17,19 +17,22 @@ from latentcast.wire.status import status_of
 from latentcast_gateway.catalogue import Catalogue
 from latentcast_gateway.conductor import Conductor
 from latentcast_gateway.gateway import Gateway
+from latentcast_gateway.settings import Settings
 
 _SERVICE = gateway_pb2.DESCRIPTOR.services_by_name["Gateway"].full_name
-_GRACE_SECONDS = 2
 
 Call = Callable[[Any, grpc.aio.ServicerContext], Awaitable[Any]]
 
 
 @asynccontextmanager
 async def serving(
-    store: Store, default: Pipeline, peers: Peers, fused: bool, host: str, port: int
+    store: Store, default: Pipeline, peers: Peers, settings: Settings
 ) -> AsyncIterator[str]:
-    """Warm the default pipeline, and only then open the port. Yields the address."""
-    conductor = Conductor(peers, fused)
+    """Warm the default pipeline, and only then open the port. Yields the address.
+
+    Leaving drains: new calls are refused, and running ones get `settings.drain_seconds`.
+    """
+    conductor = Conductor(peers, settings.fused)
     await conductor.warm(default)
     gateway = Gateway(Catalogue(store, default), conductor)
     server = grpc.aio.server(options=transport.SERVER_OPTIONS)
@@ -42,13 +45,13 @@ async def serving(
         transport.DESCRIBE: grpc.unary_unary_rpc_method_handler(_guarded(gateway.describe)),
         transport.FORECAST: grpc.stream_stream_rpc_method_handler(_guarded(gateway.forecast)),
     }
-    address = transport.listen(server, handlers, host, port)
+    address = transport.listen(server, handlers, settings.host, settings.port)
     await server.start()
     try:
         yield address
     finally:
         await checks.enter_graceful_shutdown()
-        await server.stop(_GRACE_SECONDS)
+        await server.stop(settings.drain_seconds)
 
 
 def _guarded(call: Call) -> Call:

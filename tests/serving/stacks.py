@@ -18,6 +18,7 @@ from latentcast.services.peers import Peers
 from latentcast.services.server import RoleServer
 from latentcast.store import Store
 from latentcast_gateway.server import serving
+from latentcast_gateway.settings import Settings
 
 
 @dataclass
@@ -78,7 +79,7 @@ def threaded(store, default, fused=False):
             stack.callback(server.stop, 0)
             engines |= dict.fromkeys(roles, engine)
             servers |= dict.fromkeys(roles, server)
-        gateway = serving(store, default, peers(), fused, "127.0.0.1", 0)
+        gateway = serving(store, default, peers(), Settings(port=0, fused=fused, drain_seconds=0))
         address = wait(gateway.__aenter__())
         stack.callback(lambda: wait(gateway.__aexit__(None, None, None)))
         yield Threaded(store, address, engines, servers)
