@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentcast.fields import Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.schema import Schema
 from latentcast.times import Duration, Time
 
@@ -33,7 +33,7 @@ class Layout(Schema):
     leads: tuple[Duration, ...]
     members: tuple[int, ...] | None = None
     quantities: tuple[Quantity, ...]
-    domain: LatLonGrid | Stations
+    domain: Grid | Stations
     provenance: dict[str, str]
     """Inputs, conversions and component digests; they become the output's attributes."""
 

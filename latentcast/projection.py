@@ -71,13 +71,14 @@ class Projection(Schema):
         elif latitude is None:
             latitude = np.copysign(90, parallels[0])
         lengths = ("false_easting", "false_northing", "semi_major_axis", "semi_minor_axis")
+        is_flat = name != "rotated_latitude_longitude"  # A rotation is the same on any earth.
         return cls(
             name=name,
             latitude=round(latitude, 9),
             longitude=round((longitude + 180) % 360 - 180, 9),
             parallels=parallels,
             scale=round(attrs.get("scale_factor_at_projection_origin", 1), 12),
-            **{key: round(attrs[key], 6) for key in lengths if key in attrs},
+            **{key: round(attrs[key], 6) for key in lengths if key in attrs and is_flat},
         )
 
     def to_cf(self) -> dict[str, Any]:
@@ -133,7 +134,7 @@ def _transformer(projection: Projection) -> Any:
     terms: dict[str, Any] = {"a": projection.semi_major_axis, "b": projection.semi_minor_axis}
     if projection.is_rotated:
         terms |= {"o_proj": "longlat", "o_lat_p": latitude, "o_lon_p": 0, "lon_0": longitude + 180}
-        name = "ob_tran"
+        name = "pipeline +step +proj=ob_tran"
     else:
         terms |= {"lat_0": latitude, "lon_0": longitude}
         terms |= {"x_0": projection.false_easting, "y_0": projection.false_northing}
@@ -143,6 +144,8 @@ def _transformer(projection: Projection) -> Any:
             name = "stere"
             terms |= {"lat_ts": parallels[0]} if parallels else {"k_0": projection.scale}
     text = " ".join(f"+{key}={value}" for key, value in ({"proj": name} | terms).items())
+    if projection.is_rotated:
+        text += " +step +proj=unitconvert +xy_in=rad +xy_out=deg"
     try:
         return pyproj.Transformer.from_pipeline(text)
     except pyproj.exceptions.ProjError:

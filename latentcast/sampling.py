@@ -1,11 +1,11 @@
-"""Taking an area or points from fields on a regular grid."""
+"""Taking an area or points from fields on a grid."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 from latentcast.errors import InputError
 from latentcast.frames import Stations
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, LatLonGrid, ProjectedGrid
 from latentcast.places import Area, format_point
 
 # Coordinates that differ by less than this share of a grid step are the same.
@@ -13,20 +13,16 @@ _SLACK = 1e-4
 
 
 class Crop:
-    """The grid points inside an area, edges included, with longitudes as the area gives them."""
+    """The least window that holds every grid point inside an area, edges included."""
 
-    def __init__(self, grid: LatLonGrid, area: Area) -> None:
-        top, bottom = _row(grid, np.array([area.north, area.south]))
-        left = float(_column(grid, np.array(area.west)))
-        right = left + (area.east - area.west) / grid.longitude_step
-        first_row, last_row = int(np.ceil(top - _SLACK)), int(np.floor(bottom + _SLACK))
-        first, last = int(np.ceil(left - _SLACK)), int(np.floor(right + _SLACK))
-        inside = first_row >= 0 and last_row < grid.rows
-        if not inside or not (grid.wraps or (first >= 0 and last < grid.columns)):
+    def __init__(self, grid: Grid, area: Area) -> None:
+        found = _bounds(grid, area) if isinstance(grid, LatLonGrid) else _bounds_on_map(grid, area)
+        if found is None:
             raise InputError(
                 f"The area ({area}) reaches outside the forecast's grid ({grid}). "
                 "Choose one inside it."
             )
+        first_row, last_row, first, last = found
         if last_row < first_row or last < first:
             raise InputError(
                 f"The area ({area}) holds no point of the forecast's grid ({grid}). "
@@ -35,14 +31,13 @@ class Crop:
         columns = min(last - first + 1, grid.columns)
         self._rows = slice(first_row, last_row + 1)
         self._columns = np.arange(first, first + columns) % grid.columns
-        self.domain = grid.model_copy(
-            update={
-                "north": float(grid.latitudes[first_row]),
-                "west": _west(area.west + (first - left) * grid.longitude_step, grid, columns),
-                "rows": last_row - first_row + 1,
-                "columns": columns,
-            }
+        self.domain = grid.window(
+            first_row, first % grid.columns, last_row - first_row + 1, columns
         )
+        if isinstance(grid, LatLonGrid):  # Longitudes are as the area gives them.
+            left = float(grid.locate(area.north, area.west)[1])
+            west = _west(area.west + (first - left) * grid.longitude_step, grid, columns)
+            self.domain = self.domain.model_copy(update={"west": west})
 
     def __call__(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         return values[..., self._rows, :].take(self._columns, axis=-1)
@@ -51,10 +46,9 @@ class Crop:
 class Interpolation:
     """Bilinear values at points."""
 
-    def __init__(self, grid: LatLonGrid, points: Stations) -> None:
-        row = _row(grid, np.array(points.latitudes))
-        column = _column(grid, np.array(points.longitudes))
-        outside = (row < -_SLACK) | (row > grid.rows - 1 + _SLACK)
+    def __init__(self, grid: Grid, points: Stations) -> None:
+        row, column = grid.locate(np.array(points.latitudes), np.array(points.longitudes))
+        outside = np.isnan(row) | (row < -_SLACK) | (row > grid.rows - 1 + _SLACK)
         if not grid.wraps:
             outside |= (column < -_SLACK) | (column > grid.columns - 1 + _SLACK)
         if outside.any():
@@ -80,14 +74,26 @@ class Interpolation:
         return total.astype(np.float32)
 
 
-def _row(grid: LatLonGrid, latitude: NDArray[np.float64]) -> NDArray[np.float64]:
-    return (grid.north - latitude) / grid.latitude_step
+def _bounds(grid: LatLonGrid, area: Area) -> tuple[int, int, int, int] | None:
+    """The first and last rows and columns in the area, or None if it reaches outside the grid."""
+    (top, bottom), left = grid.locate([area.north, area.south], area.west)
+    right = left + (area.east - area.west) / grid.longitude_step
+    first_row, last_row = int(np.ceil(top - _SLACK)), int(np.floor(bottom + _SLACK))
+    first, last = int(np.ceil(left - _SLACK)), int(np.floor(right + _SLACK))
+    across = grid.wraps or (first >= 0 and last < grid.columns)
+    inside = first_row >= 0 and last_row < grid.rows and across
+    return (first_row, last_row, first, last) if inside else None
 
 
-def _column(grid: LatLonGrid, longitude: NDArray[np.float64]) -> NDArray[np.float64]:
-    """The fractional column, on the turn round the earth that is nearest to the grid's middle."""
-    middle = (grid.columns - 1) * grid.longitude_step / 2
-    return ((longitude - grid.west - middle + 180) % 360 - 180 + middle) / grid.longitude_step
+def _bounds_on_map(grid: ProjectedGrid, area: Area) -> tuple[int, int, int, int] | None:
+    mesh = np.linspace(area.south, area.north, 91)[:, None], np.linspace(area.west, area.east, 361)
+    if not grid.contains(*mesh, slack=1 - _SLACK).all():
+        return None
+    edge = _SLACK * grid.spacing[0]
+    inside = (grid.latitudes <= area.north + edge) & (grid.latitudes >= area.south - edge)
+    inside &= (grid.longitudes - area.west + edge) % 360 <= area.east - area.west + 2 * edge
+    rows, columns = (np.flatnonzero(inside.any(axis)).tolist() or [0, -1] for axis in (1, 0))
+    return rows[0], rows[-1], columns[0], columns[-1]
 
 
 def _west(west: float, grid: LatLonGrid, columns: int) -> float:

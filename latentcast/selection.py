@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
 from latentcast.frames import Stations
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.places import MAX_NAME_LENGTH, MAX_POINTS, Area, parse_area, parse_points
 from latentcast.sampling import Crop, Interpolation
 from latentcast.schema import Schema
@@ -76,7 +76,7 @@ class Selection(Schema):
             "The selection",
         )
 
-    def bind(self, available: Sequence[Quantity], grid: LatLonGrid | Stations) -> "BoundSelection":
+    def bind(self, available: Sequence[Quantity], grid: Grid | Stations) -> "BoundSelection":
         """Work out how to take this from a decoder that writes `available` on `grid`."""
         decoded = {quantity.field: quantity for quantity in available}
         offered = decoded | _winds(decoded)
@@ -139,7 +139,7 @@ class BoundSelection:
 
     needed: tuple[Quantity, ...]
     quantities: tuple[Quantity, ...]
-    domain: LatLonGrid | Stations
+    domain: Grid | Stations
     sampler: Crop | Interpolation | None
     sources: tuple[tuple[int, ...], ...]
     """For each quantity, its place in `needed`, or those of its two wind components."""

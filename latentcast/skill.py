@@ -12,7 +12,7 @@ from torch import Tensor
 from latentcast.contract.manifest import Score
 from latentcast.errors import DivergedError, InputError
 from latentcast.fields import Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.nn.forcings import Clock
 from latentcast.runtime.chain import Chain
@@ -94,11 +94,15 @@ def _whole_inputs(
     return times, {source: fields[~holes] for source, fields in values.items()}
 
 
-def _mean_square(error: Fields, grid: LatLonGrid) -> NDArray[np.float64]:
+def _mean_square(error: Fields, grid: Grid) -> NDArray[np.float64]:
     """Over the valid points of each field; NaN if it has none."""
-    weights, valid = grid.area_weights(), ~np.isnan(error)
-    total = np.where(valid, np.square(error, dtype=np.float64), 0).sum(2) @ weights
-    area = valid.sum(2) @ weights
+    weights, valid = grid.cell_weights(), ~np.isnan(error)
+    squares = np.where(valid, np.square(error, dtype=np.float64), 0)
+    # Cells that share a weight, as those of a latitude do, are summed first.
+    total, area = (
+        each.reshape(len(error), weights.size, -1).sum(2) @ weights.ravel()
+        for each in (squares, valid)
+    )
     return total / np.where(area > 0, area, np.nan)
 
 

@@ -8,7 +8,7 @@ from typing import Generic, Self, TypeVar
 import pydantic
 
 from latentcast.contract.space import Digest
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.schema import Schema
 from latentcast.times import Duration, Time
 
@@ -25,7 +25,7 @@ class Boundary(Schema):
 class LatentHeader(Schema):
     space: str
     """Stamped at encoding, from the pipeline. No step changes it."""
-    area: LatLonGrid
+    area: Grid
     init_time: Time
     lead: Duration = timedelta(0)
     members: tuple[int, ...] = (0,)

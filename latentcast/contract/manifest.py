@@ -6,7 +6,7 @@ import pydantic
 
 from latentcast.contract.space import Channel, Digest, Space
 from latentcast.fields import Field
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.schema import Schema
 from latentcast.times import Duration, Time
 
@@ -25,7 +25,7 @@ class Blueprint(Schema):
     architecture: str
     settings: dict[str, Any]
     space: Space
-    grid: LatLonGrid
+    grid: Grid
     """The grid that an encoder reads or a decoder writes; the space's for a processor."""
     fields: tuple[Channel, ...] = ()
     static: tuple[str, ...] = ()

@@ -12,7 +12,7 @@ from latentcast.contract.latent import Boundary, LatentHeader
 from latentcast.contract.manifest import Manifest, Part, Role
 from latentcast.contract.space import BOUNDARY, Channel, Digest, Space, TensorSpec
 from latentcast.errors import IncompatibleError, LimitError
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.schema import Schema, digest_of
 from latentcast.times import format_duration
 
@@ -126,7 +126,7 @@ class Pipeline(Schema):
         return [channel for decoder in self.decoders for channel in decoder.fields]
 
     @property
-    def grid(self) -> LatLonGrid:
+    def grid(self) -> Grid:
         return self.decoders[0].grid
 
     def blend(self, encoders: Iterable[str]) -> dict[str, float]:

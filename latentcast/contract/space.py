@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 import pydantic
 
 from latentcast.fields import Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.schema import Schema
 
 Digest = Annotated[str, pydantic.StringConstraints(pattern=r"^sha256:[0-9a-f]{64}$")]
@@ -38,7 +38,7 @@ class TensorSpec(Schema):
 
 class Space(Schema):
     id: str
-    grid: LatLonGrid
+    grid: Grid
     """The area that the latent covers, and the grid of its anchor."""
     tensors: dict[str, TensorSpec]
     anchor: tuple[Channel, ...] = ()

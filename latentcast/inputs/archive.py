@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import schedule
 from latentcast.inputs.derived import recipes
 from latentcast.inputs.moment import Moment
@@ -95,12 +95,14 @@ class Archive:
         """Where the field is stored: any kind of grid, or separate points."""
         return self._stored_or_source(field).grid
 
-    def grid(self, field: Field) -> LatLonGrid:
-        """The field's own grid, north to south and west to east."""
+    def grid(self, field: Field) -> Grid:
+        """The field's own grid, if a model can use it: latitude-longitude or projected."""
         grid = self.source_grid(field)
         if grid.regular is None:
             raise InputError(
-                f"{field} in {self.describe()} is not on a regular grid, but on a {grid}."
+                f"{field} in {self.describe()} is not on a regular grid, but on a {grid}. "
+                "It must be even in latitude and longitude, or in the x and y of a Lambert, polar "
+                "stereographic or rotated grid mapping that fits its coordinates."
             )
         return grid.regular
 
@@ -162,7 +164,7 @@ class Archive:
         self,
         quantities: Wanted,
         time: datetime,
-        grid: LatLonGrid,
+        grid: Grid,
         *,
         init_time: datetime | None = None,
         member: int | None = None,

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from latentcast.errors import InputError
+from latentcast.grids import LatLonGrid
 from latentcast.inputs.cf_axes import Horizontal, horizontal, mapped, role_of
 from latentcast.inputs.cf_chunks import ChunkCache, MapReader
 from latentcast.inputs.cf_names import Position, fields_in, label, lies_along_grid, stated_reduction
@@ -38,6 +39,11 @@ class DatasetReader:
             if (role := role_of(key, variable))
             and (key in dataset.coords or role in ("latitude", "longitude"))
         }
+        self._mappings = [
+            str(key)
+            for key, variable in dataset.variables.items()
+            if {"grid_mapping_name", "crs_wkt"} & variable.attrs.keys()
+        ]
         # Variables on the same coordinates share these, which may be a million times long.
         self._planes: dict[Hashable, Horizontal] = {}
         self._clocks: dict[Hashable, Clock | None] = {}
@@ -67,8 +73,11 @@ class DatasetReader:
     def _plane(self, variable: xr.Variable, names: dict[str, Hashable]) -> Horizontal | None:
         mapping = str(variable.attrs.get("grid_mapping", variable.encoding.get("grid_mapping")))
         if "latitude" in names and "longitude" in names:
-            key: tuple[Hashable, ...] = names["latitude"], names["longitude"]
-            build = partial(horizontal, self._dataset, *(self._dataset.variables[x] for x in key))
+            # Arithmetic drops `grid_mapping`, and the points show whether another one fits.
+            likely = mapping if mapping in self._mappings else next(iter(self._mappings), None)
+            key: tuple[Hashable, ...] = names["latitude"], names["longitude"], likely
+            latitude, longitude = (self._dataset.variables[name] for name in key[:2])
+            build = partial(horizontal, self._dataset, latitude, longitude, likely)
         elif mapping in self._dataset.variables:
             key = mapping, variable.dims
             build = partial(mapped, self._dataset, mapping, variable.dims)
@@ -162,7 +171,7 @@ class DatasetReader:
             (marked or "adaptor.mars" in history)
             and not re.search(r"\b(moda|mnth|enda)\b", history)
             and len(members) == 1
-            and grid is not None
+            and isinstance(grid, LatLonGrid)
             and grid.latitude_step > 0.2
             and not times.timeline.lead.any()
             and not times.monthly

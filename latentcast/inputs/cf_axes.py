@@ -1,15 +1,17 @@
 """What the dimensions of a variable in a NetCDF file, a Zarr store or a dataset mean."""
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 from latentcast.errors import InputError
+from latentcast.grids import ProjectedGrid
 from latentcast.regrid import SourceGrid
 from latentcast.regrid.axes import Values
-from latentcast.regrid.curvilinear import curvilinear, projected
+from latentcast.regrid.curvilinear import curvilinear, lies_at, projected
 from latentcast.regrid.points import Points
 from latentcast.regrid.rows import rectilinear, reduced
 from latentcast.variables.units import scale_between
@@ -62,7 +64,9 @@ class Horizontal(NamedTuple):
     arrange: Callable[[Values], Values]
 
 
-def horizontal(dataset: xr.Dataset, latitude: xr.Variable, longitude: xr.Variable) -> Horizontal:
+def horizontal(
+    dataset: xr.Dataset, latitude: xr.Variable, longitude: xr.Variable, mapping: str | None
+) -> Horizontal:
     """The grid of a pair of coordinates: two axes, a list of points, or two maps."""
     if latitude.dims != longitude.dims or not latitude.ndim:
         if max(latitude.ndim, longitude.ndim) > 1:
@@ -84,28 +88,43 @@ def horizontal(dataset: xr.Dataset, latitude: xr.Variable, longitude: xr.Variabl
     if np.all(north == north[:, :1]) and np.all(east == east[:1]):
         grid, pick = rectilinear(north[:, 0], east[0])
         return Horizontal(grid, dims, pick)
+    if mapping:
+        # The stated points win over a mapping that cannot be read, or that puts them elsewhere.
+        with suppress(InputError):
+            plane = mapped(dataset, mapping, dims)
+            known, points_at = plane.grid.regular, map(plane.arrange, (north, east))
+            if isinstance(known, ProjectedGrid) and lies_at(known, *points_at):
+                return plane
     along = _rising(dataset, dims[1])
     return Horizontal(curvilinear(north[:, along], east[:, along]), dims, lambda x: x[:, along])
 
 
 def mapped(dataset: xr.Dataset, mapping: str, dims: tuple[Hashable, ...]) -> Horizontal:
-    """The grid of a variable that has a CF grid mapping and no latitudes and longitudes."""
+    """The grid of a variable by its CF grid mapping, with y falling and x rising."""
     import pyproj
 
     names = {_axis_of(dataset, dim): dim for dim in dims if dim in dataset.variables}
     if "x" not in names or "y" not in names:
         raise InputError("it has a grid mapping, but no x and y coordinates")
+    attrs = dict(dataset.variables[mapping].attrs)
+    if attrs.get("grid_mapping_name") == "lambert_conformal_conic" and (
+        {"standard_parallel", "latitude_of_projection_origin"} <= attrs.keys()
+        and not isinstance(attrs["standard_parallel"], str)
+    ):
+        # Given one parallel, pyproj takes it for the origin too.
+        attrs["standard_parallel"] = np.resize(attrs["standard_parallel"], 2).tolist()
     try:
-        crs = pyproj.CRS.from_cf(dataset.variables[mapping].attrs)
-    except (pyproj.exceptions.CRSError, KeyError) as error:
+        crs = pyproj.CRS.from_cf(attrs)
+    except (pyproj.exceptions.CRSError, KeyError, ValueError) as error:
         raise InputError(f"its grid mapping cannot be read ({error})") from None
     y, x = (dataset.variables[names[axis]] for axis in "yx")
     scale = scale_between(str(x.attrs.get("units", "m")), "m") if crs.is_projected else 1.0
     if scale is None:
         raise InputError(f"its x and y are in {x.attrs['units']!r}, which is not a length")
     along = _rising(dataset, names["x"])
-    grid = projected(crs, y.values * np.float64(scale), x.values[along] * np.float64(scale))
-    return Horizontal(grid, (names["y"], names["x"]), lambda values: values[:, along])
+    down = slice(None, None, -_rising(dataset, names["y"]).step)
+    grid = projected(crs, y.values[down] * np.float64(scale), x.values[along] * np.float64(scale))
+    return Horizontal(grid, (names["y"], names["x"]), lambda values: values[down, along])
 
 
 def _axis_of(dataset: xr.Dataset, dim: Hashable) -> str | None:

@@ -85,7 +85,7 @@ def fields_in(
         else:
             form = "hybrid{:g}" if role == "hybrid" else "{:g}m"
             fields = [field_of(name, units, None, form.format(x)) for x in np.ravel(axis.values)]
-        stored = np.ravel(variable.attrs.get("stored_levels", [])).tolist()
+        stored = _stored_levels(variable.attrs, is_forecast="lead" in roles)
         return [
             (field, dict.fromkeys(axis.dims, index))
             for index, field in enumerate(fields)
@@ -94,6 +94,14 @@ def fields_in(
     if general and kind and not kind.startswith("isobaric"):
         surface = kind
     return [(field_of(name, units, None, surface), {})]
+
+
+def _stored_levels(attrs: Mapping[Hashable, Any], is_forecast: bool) -> list[float]:
+    """The levels that are not padding, as our forecasts and `open_analysis` list them."""
+    listed = attrs.get("levels")
+    if is_forecast and isinstance(listed, str) and re.fullmatch(r"(\d+(\.\d+)?( |$))+", listed):
+        return [float(level) for level in listed.split()]
+    return np.ravel(attrs.get("stored_levels", [])).tolist()
 
 
 def stated_reduction(attrs: Mapping[Hashable, Any]) -> Reduction | None:

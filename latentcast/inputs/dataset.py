@@ -11,12 +11,14 @@ from xarray.core import indexing
 
 from latentcast.errors import InputError
 from latentcast.fields import Field
+from latentcast.grids import ProjectedGrid
 from latentcast.inputs.archive import Archive
 from latentcast.inputs.cf_names import CELL_METHODS
 from latentcast.inputs.moment import Moment
 from latentcast.inputs.naming import wind_pair
 from latentcast.inputs.opening import Input
 from latentcast.inputs.series import UNSTATED, Seconds
+from latentcast.projection import GRID_MAPPING
 from latentcast.regrid import SourceGrid
 from latentcast.regrid.points import Points
 from latentcast.regrid.rows import Rectilinear
@@ -163,7 +165,18 @@ class _Builder:
         lazy: Any = indexing.LazilyIndexedArray(maps)
         lazy = indexing.CopyOnWriteArray(lazy)
         lazy = indexing.MemoryCachedArray(lazy)
-        return xr.Variable((*axes, *self._plane(grid)), lazy, attrs)
+        plane = self._plane(grid)
+        if isinstance(grid.regular, ProjectedGrid):
+            attrs["grid_mapping"] = self._projection(grid.regular, plane)
+        return xr.Variable((*axes, *plane), lazy, attrs)
+
+    def _projection(self, grid: ProjectedGrid, dims: tuple[str, ...]) -> str:
+        """Add the grid's axes and mapping to the coordinates, and give the mapping's name."""
+        for dim, values in zip(dims, (grid.y, grid.x), strict=True):
+            self._coordinates[dim] = (dim, values, grid.projection.cf_axis(dim[0]))
+        name = GRID_MAPPING + dims[0].removeprefix("y")
+        self._coordinates[name] = ((), np.int32(0), grid.projection.to_cf())
+        return name
 
     def _time_axes(self) -> dict[str, Seconds]:
         times, leads = self._steps

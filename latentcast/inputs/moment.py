@@ -105,7 +105,7 @@ class Moment:
             return target.place(slab, "category" if field.variable == "slt" else "scalar")
         side = pair.index(field)
         other = pair[1 - side]
-        if not isinstance(slab.grid, Curvilinear) or not (way or self.candidates(other)):
+        if not target.turns_winds(slab.grid) or not (way or self.candidates(other)):
             return target.place(slab, "vector")
         partner = self._native(other, way and self.recipe(other))
         return target.place_wind(*((partner, slab) if side else (slab, partner)))[side]

@@ -9,7 +9,7 @@ import numpy as np
 
 from latentcast.errors import InputError, LimitError
 from latentcast.fields import Field, Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs.archive import Archive
 from latentcast.inputs.moment import Moment
 from latentcast.inputs.naming import model_level, wind_pair
@@ -148,7 +148,7 @@ def _value(archive: Archive, record: Record, index: int) -> dict[str, Any]:
     return entry
 
 
-def readability(archive: Archive, wanted: Sequence[Quantity], grid: LatLonGrid) -> dict[str, Any]:
+def readability(archive: Archive, wanted: Sequence[Quantity], grid: Grid) -> dict[str, Any]:
     """Whether a model that needs these fields on this grid can start, found by reading them."""
     ways: dict[Field, str | None] = {
         each.field: archive.availability(each.field) for each in wanted

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from latentcast.errors import InputError
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, ProjectedGrid
 from latentcast.inputs.refusals import listed
 from latentcast.inputs.series import Slab
 from latentcast.regrid import Mover, Nature, SourceGrid, regridder
@@ -26,8 +26,12 @@ class Target(ABC):
     def place(self, slab: Slab, nature: Nature = "scalar") -> Values:
         return self._mover(slab.grid)(slab.values, nature)
 
+    def turns_winds(self, grid: SourceGrid) -> bool:
+        """Whether a wind's two parts are best moved together."""
+        return isinstance(grid, Curvilinear)
+
     def place_wind(self, u: Slab, v: Slab) -> tuple[Values, Values]:
-        if not isinstance(u.grid, Curvilinear) or u.grid != v.grid:
+        if not self.turns_winds(u.grid) or u.grid != v.grid:
             return self.place(u, "vector"), self.place(v, "vector")
         # East swings right round between a polar grid's neighbours, so move the wind in space.
         east, north = u.grid.compass
@@ -40,11 +44,14 @@ class Target(ABC):
 class OnGrid(Target):
     """`notes` gets a line for each regridding."""
 
-    def __init__(self, grid: LatLonGrid, notes: set[str]) -> None:
+    def __init__(self, grid: Grid, notes: set[str]) -> None:
         self._grid, self._notes, self.shape = grid, notes, grid.shape
 
     def _coordinates(self) -> tuple[Degrees, Degrees]:
-        return self._grid.latitudes[:, None], self._grid.longitudes
+        return self._grid.coordinates()
+
+    def turns_winds(self, grid: SourceGrid) -> bool:
+        return isinstance(self._grid, ProjectedGrid) or super().turns_winds(grid)
 
     def _mover(self, grid: SourceGrid) -> Mover:
         move, method = regridder(grid, self._grid)

@@ -154,8 +154,6 @@ class _Cycle(Cycle):
         array, cache = self._store.dataset[name].sel(time=[hour]), self._source.cache
         if "level" in array.dims:
             array = array.sel(level=levels).transpose("time", "level", ...)
-            # The store writes "Hectopascal(hPa)", which is in no system of units.
-            array = array.assign_coords(level=("level", levels, {"units": "hPa"}))
         # Final values replace preliminary ones at the same address.
         final = hour <= self._store.last_final
         root = self._source.endpoint.root

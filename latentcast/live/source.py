@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.inputs.derived import recipes
 from latentcast.inputs.refusals import listed
@@ -102,7 +102,7 @@ class LiveSource(ABC):
         return sorted(self.notes)
 
     def read(
-        self, quantities: Sequence[Quantity], time: datetime, grid: LatLonGrid
+        self, quantities: Sequence[Quantity], time: datetime, grid: Grid
     ) -> NDArray[np.float32]:
         try:
             cycle = self.cycle(time)

@@ -9,7 +9,7 @@ from typing import Any
 from latentcast.contract.manifest import Blueprint, Role
 from latentcast.contract.space import Channel, Space
 from latentcast.errors import NotFoundError
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.nn.roles import Network
 
 ENTRY_POINT_GROUP = "latentcast.architectures"
@@ -24,9 +24,9 @@ class Family:
     networks: Mapping[Role, Callable[[Blueprint], Network]]
     complete: Callable[[Mapping[str, Any]], dict[str, Any]]
     """Checks settings and spells out the defaults, so that a manifest never depends on them."""
-    space: Callable[[str, Mapping[str, Any], LatLonGrid, Sequence[Channel]], Space]
+    space: Callable[[str, Mapping[str, Any], Grid, Sequence[Channel]], Space]
     """A new space, from its id, the settings, its grid and the fields that could anchor it."""
-    sizes: Callable[[LatLonGrid, Sequence[Channel]], Iterable[dict[str, Any]]]
+    sizes: Callable[[Grid, Sequence[Channel]], Iterable[dict[str, Any]]]
     """Settings that suit a grid and its fields, from the smallest up."""
 
 

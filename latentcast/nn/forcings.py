@@ -50,7 +50,10 @@ def cos_zenith(days: Tensor, latitude: Tensor, longitude: Tensor) -> tuple[Tenso
 
 
 class Surroundings(nn.Module):
-    """Forcings and normalised static fields on one grid, as `(B, rows, columns, channels)`."""
+    """Forcings and normalised static fields on one grid, as `(B, rows, columns, channels)`.
+
+    The latitudes and longitudes are the grid's two axes, or else one of each for every point.
+    """
 
     latitude: Tensor
     longitude: Tensor
@@ -63,10 +66,10 @@ class Surroundings(nn.Module):
         latitude, longitude = (torch.tensor(x).deg2rad() for x in (latitudes, longitudes))
         self.forcings = tuple(forcings)
         self.channels = static + sum(_CHANNELS[name] for name in forcings)
-        self.register_buffer("latitude", latitude[:, None], persistent=False)
+        self.register_buffer("latitude", latitude.reshape(len(latitude), -1), persistent=False)
         self.register_buffer("longitude", longitude, persistent=False)
         # NaN until the real fields are loaded: zeros would give a plausible, wrong forecast.
-        shape = (len(latitude), len(longitude), static)
+        shape = (len(latitude), longitude.shape[-1], static)
         self.register_buffer("static", torch.full(shape, math.nan))
 
     def labels(self, static: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ The in-memory dataset, Zarr and NetCDF all take their structure from here.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.frames import Frame, Layout, Stations
+from latentcast.grids import Grid, ProjectedGrid
+from latentcast.projection import GRID_MAPPING
 from latentcast.times import format_duration, format_time
 from latentcast.variables import VARIABLES, variable
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 CELL_METHODS = {"sum": "sum", "mean": "mean", "min": "minimum", "max": "maximum"}
 
@@ -56,7 +61,7 @@ class Structure:
         self._layout = layout
         self._levels = sorted({q.level for q in layout.quantities if q.level is not None})
         self._windows = sorted({q.window for q in layout.quantities if q.window})
-        self._on_stations = isinstance(layout.domain, Stations)
+        self._place = place_dims(layout.domain)
         times = dict(self._times())
         off_the_hour = any((time.values.astype(np.int64) % 3600).any() for time in times.values())
         self.time_unit = "seconds" if off_the_hour else "hours"
@@ -89,9 +94,13 @@ class Structure:
             yield name, Coordinate(dims, values, attrs)
 
     def file_attributes(self, attributes: Mapping[str, str]) -> dict[str, str]:
-        """Unless the file lists its bounds as coordinates, xarray takes them for variables."""
-        bounds = [name for name, each in self.coordinates.items() if "bounds" in each.dims]
-        return dict(attributes) | ({"coordinates": " ".join(bounds)} if bounds else {})
+        """Unless the file lists them as coordinates, xarray takes these for variables."""
+        names = [
+            name
+            for name, each in self.coordinates.items()
+            if "bounds" in each.dims or name == GRID_MAPPING
+        ]
+        return dict(attributes) | ({"coordinates": " ".join(names)} if names else {})
 
     def _lead_name(self, window: timedelta | None) -> str:
         """One pair of bounds describes one window, so several windows each get their own leads."""
@@ -123,12 +132,17 @@ class Structure:
         if isinstance(domain, Stations):
             names = np.array(domain.names)
             yield "station", _axis("station", names, "platform_name", "station name")
+        elif isinstance(domain, ProjectedGrid):
+            yield GRID_MAPPING, Coordinate((), np.zeros((), np.int32), domain.projection.to_cf())
+            for dim, steps in (("y", domain.y), ("x", domain.x)):
+                yield dim, Coordinate((dim,), steps, domain.projection.cf_axis(dim))
         for name, values, units, axis in (
             ("latitude", domain.latitudes, "degrees_north", "Y"),
             ("longitude", domain.longitudes, "degrees_east", "X"),
         ):
-            dim, extra = ("station", {}) if self._on_stations else (name, {"axis": axis})
-            yield name, _axis(dim, np.array(values, np.float64), name, name, units=units, **extra)
+            dims, extra = ((name,), {"axis": axis}) if name in self._place else (self._place, {})
+            labels = {"standard_name": name, "long_name": name, "units": units, **extra}
+            yield name, Coordinate(dims, np.array(values, np.float64), labels)
 
     def _variable(self, name: str, found: dict[int, Quantity]) -> DataVariable:
         first = next(iter(found.values()))
@@ -147,9 +161,11 @@ class Structure:
             "lead_time",
             *(("member",) if "member" in self._sizes else ()),
             *(("level",) if upper_air else ()),
-            *(("station",) if self._on_stations else ("latitude", "longitude")),
+            *self._place,
         )
         attrs = _describe(first)
+        if GRID_MAPPING in self.coordinates:
+            attrs["grid_mapping"] = GRID_MAPPING
         if first.window and first.reduction:
             attrs["cell_methods"] = f"lead_time: {CELL_METHODS[first.reduction]}"
             attrs["window"] = format_duration(first.window)
@@ -159,13 +175,31 @@ class Structure:
         coordinates = (
             "valid_time",
             *((lead,) if lead != "lead_time" else ()),
-            *(("latitude", "longitude") if self._on_stations else ()),
+            *(name for name in ("latitude", "longitude") if name not in self._place),
         )
         slots = tuple(map(by_level.get, self._levels)) if upper_air else tuple(found)
         if None in slots:
             attrs["levels"] = " ".join(f"{level:g}" for level in self._levels if level in by_level)
         shape = tuple(self._sizes[dim] for dim in dims)
         return DataVariable(name, dims, shape, attrs, coordinates, slots)
+
+
+def place_dims(domain: Grid | Stations) -> tuple[str, ...]:
+    """The last dimensions of every variable."""
+    if isinstance(domain, Stations):
+        return ("station",)
+    return ("y", "x") if isinstance(domain, ProjectedGrid) else ("latitude", "longitude")
+
+
+def stations_of(dataset: "xr.Dataset") -> Stations | None:
+    """None for a dataset on a grid."""
+    if not {"station", "latitude", "longitude"} <= set(dataset.variables):
+        return None
+    return Stations(
+        names=tuple(map(str, dataset.station.values.ravel())),
+        latitudes=dataset.latitude.values.ravel().tolist(),
+        longitudes=dataset.longitude.values.ravel().tolist(),
+    )
 
 
 def sizes_of(coordinates: Mapping[str, Coordinate]) -> dict[str, int]:

@@ -15,6 +15,10 @@ from latentcast.frames import Layout, Stations
 from latentcast.outputs.writer import StreamWriter
 from latentcast.times import HOUR, format_duration
 
+# In much of Europe a spreadsheet starts a new cell at a semicolon.
+_CELL_START = r"(^|[;\t\r\n])"
+_FORMULA = r"(?=[\s\"]*[-+=@])"
+
 
 class CsvWriter(StreamWriter):
     @classmethod
@@ -65,5 +69,9 @@ def _heading(quantity: Quantity) -> str:
 
 def _as_text(cell: str) -> str:
     """Keep a spreadsheet from running a cell as a formula."""
-    # In much of Europe a spreadsheet starts a new cell at a semicolon.
-    return re.sub(r"(^|[;\t\r\n])(?=[\s\"]*[-+=@])", r"\1'", cell)
+    return re.sub(_CELL_START + _FORMULA, r"\1'", cell)
+
+
+def unquoted(cell: str) -> str:
+    """The text that a written cell stands for."""
+    return re.sub(f"{_CELL_START}'{_FORMULA}", r"\1", cell)

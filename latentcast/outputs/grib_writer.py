@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.frames import Layout
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
+from latentcast.outputs.grib_grids import Keys, grid_keys, runs_upward
 from latentcast.outputs.writer import StreamWriter
 from latentcast.times import HOUR
 from latentcast.variables import GribCode, variable
@@ -22,15 +23,13 @@ _MISSING = 255
 _STATISTICS = {"mean": 0, "sum": 1, "max": 2, "min": 3}  # Code table 4.10.
 _MASKED = 1e30
 
-Keys = dict[str, int | float]
-
 
 class GribWriter(StreamWriter):
     threaded = "ECCODES_THREADS" in eccodes.codes_get_features(eccodes.CODES_FEATURES_ENABLED)
 
     @classmethod
     def check(cls, layout: Layout) -> None:
-        if not isinstance(layout.domain, LatLonGrid):
+        if not isinstance(layout.domain, Grid):
             raise InputError("GRIB2 holds grids, not points. Write .csv, .nc or .zarr.")
         if max(layout.members or (0,)) > MAX_MEMBER:
             raise InputError(f"GRIB2 numbers members only up to {MAX_MEMBER}. Write .nc or .zarr.")
@@ -39,8 +38,9 @@ class GribWriter(StreamWriter):
 
     def __init__(self, path: Path, layout: Layout, cursor: int | None) -> None:
         super().__init__(path, layout, cursor)
-        assert isinstance(layout.domain, LatLonGrid)
+        assert isinstance(layout.domain, Grid)
         self._layout = layout
+        self._rows = slice(None, None, -1 if runs_upward(layout.domain) else 1)
         # Changing a template is slow, so each is set up once and cloned for its messages.
         self._templates = {
             windowed: _template(layout.domain, windowed, layout.members is not None)
@@ -54,7 +54,7 @@ class GribWriter(StreamWriter):
             member = {} if members is None else _member_keys(members[index], len(members))
             for quantity, field in zip(self._layout.quantities, fields, strict=True):
                 keys = _field_keys(quantity) | _time_keys(quantity, time, step) | member
-                self._message(quantity, keys, field)
+                self._message(quantity, keys, field[self._rows])
 
     def _message(self, quantity: Quantity, keys: Keys, field: NDArray[np.float32]) -> None:
         values = np.multiply(field, _code(quantity).factor, dtype=np.float64).ravel()
@@ -91,7 +91,7 @@ def _set(message: int, keys: Keys) -> None:
         eccodes.codes_set(message, key, value)
 
 
-def _template(grid: LatLonGrid, windowed: bool, ensemble: bool) -> int:
+def _template(grid: Grid, windowed: bool, ensemble: bool) -> int:
     message = eccodes.codes_grib_new_from_samples("GRIB2")
     _set(
         message,
@@ -105,22 +105,10 @@ def _template(grid: LatLonGrid, windowed: bool, ensemble: bool) -> int:
             "productDefinitionTemplateNumber": 8 * windowed + (3 if windowed else 1) * ensemble,
             "typeOfGeneratingProcess": 4 if ensemble else 2,
             "generatingProcessIdentifier": _MISSING,
-            "shapeOfTheEarth": 6,
-            "Ni": grid.columns,
-            "Nj": grid.rows,
-            "latitudeOfFirstGridPoint": _micro(grid.north),
-            "latitudeOfLastGridPoint": _micro(grid.latitudes[-1]),
-            "longitudeOfFirstGridPoint": _micro(grid.west % 360),
-            "longitudeOfLastGridPoint": _micro(grid.longitudes[-1] % 360),
-            "iDirectionIncrement": _micro(grid.longitude_step),
-            "jDirectionIncrement": _micro(grid.latitude_step),
+            **grid_keys(grid),
         },
     )
     return message
-
-
-def _micro(degrees: float) -> int:
-    return round(degrees * 1e6)
 
 
 def _field_keys(quantity: Quantity) -> Keys:

@@ -47,7 +47,7 @@ class NetcdfWriter(Writer):
             self._file.createDimension(dim, size)
         for name, coordinate in coordinates.items():
             stored = self._file.createVariable(name, coordinate.values.dtype, coordinate.dims)
-            stored[:] = coordinate.values
+            stored[...] = coordinate.values
             stored.setncatts(coordinate.attrs)
         for variable in self._structure.variables:
             # A fill value makes HDF5 write the whole block twice, so only gaps get one.

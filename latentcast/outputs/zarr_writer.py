@@ -63,7 +63,7 @@ class ZarrWriter(Writer):
                 self._chunk(variable.name, (start, lead, *index), axes, block[index])
 
     def _chunk(self, name: str, index: tuple[int, ...], axes: int, values: Any) -> None:
-        key = ".".join(map(str, index + (0,) * (axes - len(index))))
+        key = ".".join(map(str, index + (0,) * (axes - len(index)))) or "0"
         self._start_chunks.append(path := self._path / name / key)
         path.write_bytes(_CODEC.encode(np.ascontiguousarray(values)))
 

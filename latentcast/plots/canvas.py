@@ -11,7 +11,7 @@ from matplotlib.patches import Polygon
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike, NDArray
 
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, LatLonGrid, ProjectedGrid
 from latentcast.plots.styles import INK, MUTED
 
 _OUTLINE_STYLES = {
@@ -22,12 +22,16 @@ _OUTLINE_STYLES = {
 
 
 class Canvas:
+    """For a latitude-longitude grid."""
+
+    _grid: Grid
+
     def __init__(self, grid: LatLonGrid) -> None:
         self.north, self.south = grid.north, float(grid.latitudes[-1])
         self.west, self.east = grid.west, float(grid.longitudes[-1])
         if grid.wraps:
             self.west, self.east = -180.0, 180.0
-        self._wraps = grid.wraps
+        self._grid, self._wraps = grid, grid.wraps
         self._polar = grid.wraps and (self.south >= 10 or self.north <= -10)
         self._whole = grid.wraps and self.north - self.south > 120
         self._projection = pyproj.Proj(f"{self._definition()} +R=1 +over")
@@ -48,6 +52,16 @@ class Canvas:
         longitude, latitude = np.broadcast_arrays(longitude, latitude)
         x, y = self._projection(longitude, latitude)
         return np.asarray(x), np.asarray(y)
+
+    def mesh(self, zoom: int) -> tuple[tuple[NDArray, NDArray], NDArray]:
+        """The x and y of the grid made `zoom` times finer, and the grid's column under each."""
+        grid, step = self._grid, self._grid.spacing[1]
+        longitudes = np.linspace(
+            self.west, self.east, round((self.east - self.west) / step) * zoom + 1
+        )
+        latitudes = np.linspace(self.north, self.south, (grid.rows - 1) * zoom + 1)
+        columns = (longitudes - grid.place(0, 0)[1]) / step
+        return self.project(longitudes, latitudes[:, None]), columns
 
     def turned(self, longitude: NDArray) -> NDArray:
         """The same meridians, within half a turn of the map's middle."""
@@ -121,6 +135,9 @@ class Canvas:
         axes.add_collection(
             LineCollection(lines, colors=MUTED, linewidths=0.3, alpha=0.5, zorder=2)
         )
+        self._label_lines(axes, parallels, meridians)
+
+    def _label_lines(self, axes: Axes, parallels: NDArray, meridians: NDArray) -> None:
         for latitude in parallels[(np.abs(parallels) < 89) & (parallels > self.south)]:
             self._label(
                 axes, self.west, latitude, _degrees(latitude, "N", "S"), (-5, 0), "right", "center"
@@ -145,6 +162,59 @@ class Canvas:
             text, (float(x), float(y)), offset, textcoords="offset points", ha=across, va=up,
             fontsize=7.5, color=MUTED, annotation_clip=False,
         )  # fmt: skip
+
+
+class ProjectedCanvas(Canvas):
+    """A projected grid is drawn on its own map, which it fills."""
+
+    _grid: ProjectedGrid
+
+    def __init__(self, grid: ProjectedGrid) -> None:
+        self._grid, self._whole = grid, False
+        self._aspect = grid.y_step / grid.x_step
+        # The compass bounds, which say what is worth drawing, enclose the frame.
+        middle = float(grid.place(grid.rows / 2, grid.columns / 2)[1])
+        east = (grid.longitudes - middle + 180) % 360 - 180 + middle
+        self.west, self.east = float(east.min()), float(east.max())
+        self.south, self.north = float(grid.latitudes.min()), float(grid.latitudes.max())
+        has_north, has_south = grid.contains(np.array([90.0, -90.0]), np.zeros(2))
+        self._wraps = bool(has_north or has_south)
+        if self._wraps:
+            self.west, self.east = -180.0, 180.0
+        self.north, self.south = (
+            90.0 if has_north else self.north,
+            -90.0 if has_south else self.south,
+        )
+        self.width, self.height = grid.columns - 1, (grid.rows - 1) * self._aspect
+        self.rim = np.array([[0, 0], [1, 0], [1, -1], [0, -1]]) * [self.width, self.height]
+
+    def project(self, longitude: ArrayLike, latitude: ArrayLike) -> tuple[NDArray, NDArray]:
+        row, column = self._grid.locate(latitude, longitude)
+        return column, -row * self._aspect
+
+    def mesh(self, zoom: int) -> tuple[tuple[NDArray, NDArray], NDArray]:
+        rows, columns = (np.arange((size - 1) * zoom + 1) / zoom for size in self._grid.shape)
+        x, y = np.meshgrid(columns, -rows * self._aspect)
+        return (x, y), columns
+
+    def _label_lines(self, axes: Axes, parallels: NDArray, meridians: NDArray) -> None:
+        """Where parallels cross the left edge, and meridians the bottom one."""
+        grid, along = self._grid, np.linspace(0, 1, 1000)
+        north, east = grid.place(along * (grid.rows - 1), 0)
+        for latitude in parallels:
+            for at in np.flatnonzero(np.diff(north > latitude)):
+                text = _degrees(latitude, "N", "S")
+                self._label(axes, east[at], north[at], text, (-5, 0), "right", "center")
+        north, east = grid.place(grid.rows - 1, along * (grid.columns - 1))
+        for longitude in np.unique((meridians + 180) % 360 - 180):
+            off = (east - longitude + 180) % 360 - 180
+            for at in np.flatnonzero(np.diff(off > 0) & (np.abs(off[1:]) < 90)):
+                text = _degrees(longitude, "E", "W")
+                self._label(axes, east[at], north[at], text, (0, -5), "center", "top")
+
+
+def canvas_for(grid: Grid) -> Canvas:
+    return Canvas(grid) if isinstance(grid, LatLonGrid) else ProjectedCanvas(grid)
 
 
 def _ticks(low: float, high: float) -> NDArray:

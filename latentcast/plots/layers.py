@@ -9,8 +9,8 @@ from matplotlib.patheffects import withStroke
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from latentcast.grids import LatLonGrid
-from latentcast.plots.canvas import Canvas
+from latentcast.grids import Grid
+from latentcast.plots.canvas import canvas_for
 from latentcast.plots.styles import ACCENT, INK, WARM
 
 _SMOOTH_COLUMNS = 300
@@ -21,27 +21,22 @@ _HALO = [withStroke(linewidth=2.2, foreground="white")]
 class Layers:
     """Fields on `grid`, drawn on its canvas."""
 
-    def __init__(self, grid: LatLonGrid) -> None:
-        self.canvas = Canvas(grid)
+    def __init__(self, grid: Grid) -> None:
+        self.canvas = canvas_for(grid)
         self._grid = grid
         self._modes = ("nearest", "wrap" if grid.wraps else "nearest")
-        canvas = self.canvas
         # A coarse grid is refined, or its contours would be polygons.
         self._zoom = max(1, round(_SMOOTH_COLUMNS / max(grid.shape)))
-        columns = round((canvas.east - canvas.west) / grid.longitude_step) * self._zoom + 1
-        self._longitudes = np.linspace(canvas.west, canvas.east, columns)
-        self._latitudes = np.linspace(canvas.north, canvas.south, (grid.rows - 1) * self._zoom + 1)
-        self._mesh = canvas.project(self._longitudes, self._latitudes[:, None])
+        self._mesh, self._columns = self.canvas.mesh(self._zoom)
 
     def _on_mesh(self, values: NDArray, order: int = 3) -> NDArray:
-        grid, pad = self._grid, 4
-        columns = (self._longitudes - grid.west) / grid.longitude_step
+        grid, columns, pad = self._grid, self._columns, 4
         if grid.wraps:
             values, columns = (
                 np.pad(values, ((0, 0), (pad, pad)), "wrap"),
                 columns % grid.columns + pad,
             )
-        rows = np.linspace(0, grid.rows - 1, len(self._latitudes))
+        rows = np.linspace(0, grid.rows - 1, len(self._mesh[0]))
         order = 0 if self._zoom == 1 or np.isnan(values).any() else order
         positions = np.meshgrid(rows, columns, indexing="ij")
         refined = ndimage.map_coordinates(values, positions, order=order, mode="nearest")
@@ -77,15 +72,15 @@ class Layers:
 
     def _synoptic(self, values: NDArray) -> NDArray:
         """Without the wiggles that mountains put into a fine grid's sea-level pressure."""
-        width = (self.canvas.east - self.canvas.west) / 600 / self._grid.longitude_step
+        width = np.ptp(self._columns) / 600
         return ndimage.gaussian_filter(values, width, mode=self._modes) if width > 0.5 else values
 
     def centres(self, axes: Axes, pressure: NDArray) -> None:
         """Mark the highs and lows of a field in hPa."""
         for letter, colour, sign in (("H", ACCENT, 1), ("L", WARM, -1)):
             for row, column in peaks(sign * pressure, self._grid):
-                longitude = self.canvas.turned(self._grid.longitudes[column])
-                x, y = self.canvas.project(longitude, self._grid.latitudes[row])
+                latitude, longitude = self._grid.place(row, column)
+                x, y = self.canvas.project(self.canvas.turned(longitude), latitude)
                 size = 10 if self._grid.wraps else 15
                 for text, drop, scale in (
                     (letter, 0, 1),
@@ -102,9 +97,10 @@ class Layers:
         grid = self._grid
         stride = max(1, round(max(grid.shape) / (36 if grid.wraps else 22)))
         rows, columns = np.s_[stride // 2 + 1 : -1 : stride], np.s_[stride // 2 + 1 : -1 : stride]
-        longitude, latitude = np.meshgrid(
-            self.canvas.turned(grid.longitudes[columns]), grid.latitudes[rows]
+        latitude, longitude = (
+            each[rows, columns] for each in np.broadcast_arrays(*grid.coordinates())
         )
+        longitude = self.canvas.turned(longitude)
         u, v = u[rows, columns], v[rows, columns]
         x, y = self.canvas.project(longitude, latitude)
         step = 1e-4
@@ -119,11 +115,11 @@ class Layers:
         )  # fmt: skip
 
 
-def peaks(pressure: NDArray, grid: LatLonGrid) -> list[tuple[int, int]]:
+def peaks(pressure: NDArray, grid: Grid) -> list[tuple[int, int]]:
     """The maxima of a field in hPa that stand out at the map's scale, the highest first."""
-    span = max(grid.columns * grid.longitude_step, grid.rows * grid.latitude_step)
+    steps = np.array(grid.spacing)
+    span = max(steps * grid.shape)
     reach = max(span / (32 if grid.wraps else 22), 3)
-    steps = np.array([grid.latitude_step, grid.longitude_step])
     size = 2 * np.ceil(reach / steps).astype(int) + 1
     modes = ("nearest", "wrap" if grid.wraps else "nearest")
     # A valley or a summit on a fine grid is no centre.
@@ -133,7 +129,7 @@ def peaks(pressure: NDArray, grid: LatLonGrid) -> list[tuple[int, int]]:
     # On the rim the true centre is outside, and near the poles a global map is too crowded.
     rim = np.maximum(size // 6, 1)
     found[: rim[0]] = found[-rim[0] :] = False
-    if grid.wraps and grid.north * grid.latitudes[-1] < 0:
+    if grid.wraps and grid.latitudes[0] * grid.latitudes[-1] < 0:
         found[np.abs(grid.latitudes) > 76] = False
     elif not grid.wraps:
         found[:, : rim[1]] = found[:, -rim[1] :] = False

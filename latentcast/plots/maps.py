@@ -158,7 +158,7 @@ class Chart:
             self._layers.centres(axes, values)
 
     def _scores(self, error: NDArray) -> str:
-        weights = np.broadcast_to(self._view.grid.area_weights()[:, None], error.shape)
+        weights = np.broadcast_to(self._view.grid.cell_weights(), error.shape)
         known = np.isfinite(error)
         if not known.any():
             return "no truth"

@@ -1,27 +1,26 @@
 """A written forecast, read back one field at a time."""
 
 import json
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
-import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
 from latentcast.errors import DamagedError, InputError, NotFoundError
-from latentcast.fields import Field, Quantity
-from latentcast.frames import Layout, Stations
-from latentcast.grids import LatLonGrid
-from latentcast.outputs.cf import CELL_METHODS
+from latentcast.fields import Quantity
+from latentcast.frames import Layout
+from latentcast.grids import Grid, LatLonGrid
+from latentcast.outputs.cf import CELL_METHODS, place_dims, stations_of
+from latentcast.outputs.csv_reader import read_csv
 from latentcast.outputs.writer import PROVENANCE_SUFFIX
+from latentcast.projection import GRID_MAPPING
 
 _REDUCTIONS = {method: reduction for reduction, method in CELL_METHODS.items()}
 
@@ -90,22 +89,7 @@ def _from_grib(name: str) -> Source:
 
 
 def _read_csv(name: str) -> xr.Dataset:
-    """The table that `CsvWriter` writes, with each column as a variable of its own."""
-    table = pd.read_csv(name, converters={"station": partial(re.sub, r"^'(?=[-+=@])", "")})
-    table["init_time"] = pd.to_datetime(table["init_time"]).dt.tz_localize(None)
-    table["lead_time"] = pd.to_timedelta(table["lead_hours"], unit="h").dt.round("min")
-    places = table.groupby("station", sort=False)[["latitude", "longitude"]].first().to_xarray()
-    axes = [axis for axis in ("init_time", "lead_time", "member", "station") if axis in table]
-    columns = table.set_index(axes).to_xarray().sel(station=places.station)
-    arrays = []
-    for heading in table:
-        if match := re.fullmatch(r"(\S+) \((.*?)(?:, (\S+) (sum|mean|min|max))?\)", heading):
-            field, array = Field.parse(match[1]), columns[heading].assign_attrs(units=match[2])
-            if match[3]:
-                array.attrs |= {"window": match[3], "cell_methods": CELL_METHODS[match[4]]}
-            if field.level is not None:
-                array = array.expand_dims(level=[field.level])
-            arrays.append(array.rename(field.variable))
+    arrays = read_csv(name)
     dataset = xr.merge(arrays, join="outer", compat="no_conflicts")
     for key, variable in dataset.data_vars.items():
         held = [
@@ -114,7 +98,7 @@ def _read_csv(name: str) -> xr.Dataset:
         if held:
             variable.attrs["levels"] = " ".join(map(str, held))
     dataset.attrs = _provenance_beside(name)
-    return dataset.assign_coords(places.data_vars)
+    return dataset
 
 
 def _from_dataset(dataset: xr.Dataset, name: str) -> Source:
@@ -128,16 +112,19 @@ def _from_dataset(dataset: xr.Dataset, name: str) -> Source:
     for axis in ("init_time", "lead_time", "member", "station"):
         if axis in dataset.coords and axis not in dataset.dims:
             dataset = dataset.expand_dims(axis)
-    place = ("station",) if "station" in dataset.dims else ("latitude", "longitude")
-    if "station" not in dataset.dims:
+    if not (stations := stations_of(dataset)) and dataset.latitude.ndim == 1:
         dataset = dataset.sortby("latitude", ascending=False)
+    elif "y" in dataset.dims:
+        dataset = dataset.sortby("y", ascending=False).sortby("x")
+    domain = stations or _grid(dataset, name)
+    place = place_dims(domain)
     fields = [array for array in dataset.data_vars.values() if set(place) <= set(array.dims)]
     layout = Layout(
         init_times=dataset.init_time.values.astype("datetime64[s]").tolist(),
         leads=dataset.lead_time.values.astype("timedelta64[s]").tolist(),
         members=dataset.member.values.tolist() if "member" in dataset.dims else None,
         quantities=tuple(quantity for array in fields for quantity in _quantities(array)),
-        domain=_stations(dataset) if "station" in dataset.dims else _grid(dataset, name),
+        domain=domain,
         provenance={str(key): str(value) for key, value in dataset.attrs.items()},
     )
 
@@ -168,15 +155,14 @@ def _quantities(array: xr.DataArray) -> list[Quantity]:
     return [Quantity(level=level, **common) for level in levels]
 
 
-def _stations(dataset: xr.Dataset) -> Stations:
-    return Stations(
-        names=tuple(map(str, dataset.station.values)),
-        latitudes=dataset.latitude.values.reshape(-1).tolist(),
-        longitudes=dataset.longitude.values.reshape(-1).tolist(),
-    )
+def _grid(dataset: xr.Dataset, name: str) -> Grid:
+    if dataset.latitude.ndim == 2:
+        from latentcast.inputs.cf_axes import mapped
 
-
-def _grid(dataset: xr.Dataset, name: str) -> LatLonGrid:
+        with suppress(InputError, KeyError):
+            if grid := mapped(dataset, GRID_MAPPING, ("y", "x")).grid.regular:
+                return grid
+        raise InputError(f"{name} has lost its projection, or is no longer even in y and x.")
     latitudes, longitudes = dataset.latitude.values, dataset.longitude.values
     steps = -np.diff(latitudes), np.diff(longitudes)
     if not all(step.size and step[0] > 0 and np.allclose(step, step[0], 1e-3) for step in steps):

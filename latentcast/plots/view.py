@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.plots.source import Source
 from latentcast.plots.styles import Style, style_of
 from latentcast.selection import WIND_DIRECTIONS, BoundSelection, Selection
@@ -67,8 +67,8 @@ class View:
         return np.asarray(sum(members)) / len(self._positions)
 
     @property
-    def grid(self) -> LatLonGrid:
-        if not isinstance(self.domain, LatLonGrid):
+    def grid(self) -> Grid:
+        if not isinstance(self.domain, Grid):
             raise InputError("A map needs a grid, and this is a forecast at points.")
         if min(self.domain.shape) < 2:
             raise InputError("A map needs at least 2 x 2 grid points. Widen the area.")

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from latentcast.errors import InputError
-from latentcast.grids import LatLonGrid
+from latentcast.grids import LatLonGrid, ProjectedGrid
+from latentcast.projection import Projection
 from latentcast.regrid.axes import TOLERANCE, Degrees, Values, Weights, bracket
 from latentcast.regrid.source import Mover, Nature, SourceGrid, east_and_north, unit_vectors
 
@@ -17,6 +18,16 @@ _NEWTON_STEPS = 5
 
 class Curvilinear(SourceGrid):
     """Values are `(rows, columns)`, and the grid's x rises along each row."""
+
+    def __init__(
+        self, latitudes: Degrees, longitudes: Degrees, regular: ProjectedGrid | None = None
+    ) -> None:
+        super().__init__(latitudes, longitudes)
+        self._regular = regular
+
+    @property
+    def regular(self) -> ProjectedGrid | None:
+        return self._regular
 
     @cached_property
     def _points(self) -> NDArray[np.float64]:
@@ -36,11 +47,9 @@ class Curvilinear(SourceGrid):
         along, down = (np.gradient(self._points, axis=axis, edge_order=order) for axis in (1, 0))  # type: ignore[call-overload]
         return _dot(along, east), _dot(along, north), _dot(down, east), _dot(down, north)
 
-    @cached_property
-    def compass(self) -> Values:
-        """The unit vectors that point east and north, `(2, 3, rows, columns)`."""
-        both = np.array(east_and_north(self.latitudes, self.longitudes), np.float32)
-        return np.moveaxis(both, -1, 1).copy()
+    @property
+    def step(self) -> float:
+        return float(np.rad2deg(np.median(self._spacing)))
 
     @cached_property
     def _spacing(self) -> Degrees:
@@ -96,6 +105,11 @@ class Curvilinear(SourceGrid):
         latitudes, longitudes = np.broadcast_arrays(latitudes, longitudes)
         return self._locate(latitudes.ravel(), longitudes.ravel())[1].reshape(latitudes.shape)
 
+    def has_points(self, latitudes: Degrees, longitudes: Degrees) -> bool:
+        """Whether points that it covers are all its own."""
+        places = self._locate(latitudes, longitudes)[0]
+        return bool(np.abs(places - places.round()).max() <= TOLERANCE)
+
     def at(self, latitudes: Degrees, longitudes: Degrees) -> Mover:
         weights = Weights.of(*self._stencils(self._locate(latitudes, longitudes)[0]))
         return lambda values, nature: weights.for_nature(nature).apply(values.ravel())
@@ -130,10 +144,12 @@ class Curvilinear(SourceGrid):
         return f"projected grid of {self.shape[0]} x {self.shape[1]} points with corners {corners}"
 
 
-def curvilinear(latitudes: Degrees, longitudes: Degrees) -> Curvilinear:
+def curvilinear(
+    latitudes: Degrees, longitudes: Degrees, regular: ProjectedGrid | None = None
+) -> Curvilinear:
     if min(latitudes.shape) < 2 or not np.all((np.abs(latitudes) <= 90) & np.isfinite(longitudes)):
         raise InputError("its latitudes and longitudes do not make a grid on the earth")
-    return Curvilinear(latitudes.astype(np.float64), longitudes.astype(np.float64))
+    return Curvilinear(latitudes.astype(np.float64), longitudes.astype(np.float64), regular)
 
 
 def projected(crs: Any, y: NDArray[np.float64], x: NDArray[np.float64]) -> Curvilinear:
@@ -143,7 +159,19 @@ def projected(crs: Any, y: NDArray[np.float64], x: NDArray[np.float64]) -> Curvi
     earth = crs.source_crs if crs.is_derived else crs.geodetic_crs
     to_earth = pyproj.Transformer.from_crs(crs, earth, always_xy=True)
     longitudes, latitudes = to_earth.transform(*np.meshgrid(x, y))
-    return curvilinear(latitudes, longitudes)
+    projection = Projection.from_cf(crs.to_cf())
+    regular = projection and ProjectedGrid.of(projection, y, x)
+    # A CRS can say more than a `Projection` keeps, such as that its axes are in feet.
+    if regular and not lies_at(regular, latitudes, longitudes):
+        regular = None
+    return curvilinear(latitudes, longitudes, regular)
+
+
+def lies_at(grid: ProjectedGrid, latitudes: Degrees, longitudes: Degrees) -> bool:
+    """Whether these maps give the grid's points, judging by its corners and some between."""
+    some = np.ix_(*(np.linspace(0, size - 1, 5).astype(np.intp) for size in grid.shape))
+    found = grid.locate(latitudes[some], longitudes[some])
+    return all((np.abs(at - index) < 0.05).all() for at, index in zip(found, some, strict=True))
 
 
 def _dot(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:

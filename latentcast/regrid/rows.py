@@ -37,6 +37,10 @@ class _Rows(SourceGrid):
     def wraps(self) -> bool:
         return all(_wraps(self._meridians(row)) for row in range(len(self.rows)))
 
+    @property
+    def step(self) -> float:
+        return float(np.ptp(self.rows)) / (len(self.rows) - 1)
+
     @cached_property
     def _caps(self) -> dict[float, int]:
         """Each pole that the grid closes around without a row on it, and the row next to it."""

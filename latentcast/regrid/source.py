@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, LatLonGrid
 from latentcast.regrid.axes import Degrees, Nature, Values
 
 Mover = Callable[[Values, Nature], Values]
@@ -31,9 +31,20 @@ class SourceGrid(ABC):
         return math.prod(self.shape)
 
     @property
-    def regular(self) -> LatLonGrid | None:
-        """The same grid, if it is evenly spaced in latitude and longitude."""
+    def regular(self) -> Grid | None:
+        """The same grid, if it is evenly spaced in latitude and longitude, or on a known map."""
         return None
+
+    @property
+    def step(self) -> float:
+        """The usual distance between neighbours, in degrees of latitude."""
+        return math.inf
+
+    @cached_property
+    def compass(self) -> Values:
+        """The unit vectors that point east and north, `(2, 3, *shape)`."""
+        both = np.array(east_and_north(*self.coordinates()), np.float32)
+        return np.moveaxis(both, -1, 1).copy()
 
     def coordinates(self) -> tuple[Degrees, Degrees]:
         """The latitude and longitude of every point, each of `shape`."""

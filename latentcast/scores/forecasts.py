@@ -17,8 +17,9 @@ from latentcast.frames import Stations
 from latentcast.inputs import Archive
 from latentcast.inputs.cf_files import open_dataset
 from latentcast.inputs.files import Finder
+from latentcast.outputs.cf import stations_of
+from latentcast.outputs.csv_reader import read_csv
 from latentcast.outputs.writer import PROVENANCE_SUFFIX
-from latentcast.scores.point_files import read_points, stations_of
 from latentcast.scores.sources import Domain, Input, Sampler, Source, as_list, name_of, suffix_of
 from latentcast.scores.tally import Values
 from latentcast.times import parse_time
@@ -35,7 +36,7 @@ class Forecast:
         for one in given:
             tables = _tables(one)
             for table in tables:
-                columns = read_points(table)
+                columns = _columns(table)
                 parts += columns
                 attributes.append(_beside(table))
                 stations.add(stations_of(columns[0]))
@@ -123,6 +124,16 @@ def _tables(one: Input) -> list[Path]:
         return []
     path = Path(one).expanduser()
     return [path] if path.exists() else sorted(map(Path, glob.glob(str(path)))) or [path]  # noqa: PTH207
+
+
+def _columns(path: Path) -> list[xr.Dataset]:
+    try:
+        return [array.sortby("station").to_dataset() for array in read_csv(path)]
+    except (KeyError, ValueError):
+        raise InputError(
+            f"{path} is not a forecast as `latentcast forecast` wrote it. Give the original file, "
+            "and any observations after --truth."
+        ) from None
 
 
 def _described(one: Input) -> Iterator[tuple[Mapping[str, Any], Stations | None]]:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.frames import Stations
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.places import STATION_COLUMNS
 from latentcast.scores.observed_times import TIME_HEADINGS, read_times, time_text
 from latentcast.scores.observed_values import Cells, Heading
@@ -61,7 +61,7 @@ class Observations(Source):
     """
 
     def __init__(
-        self, paths: Sequence[Path], wanted: Sequence[Quantity], forecast: LatLonGrid | Stations
+        self, paths: Sequence[Path], wanted: Sequence[Quantity], forecast: Grid | Stations
     ) -> None:
         self.name = ", ".join(path.name for path in paths)
         self._wanted = {quantity.field: quantity for quantity in wanted}

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from latentcast.errors import InputError
 from latentcast.frames import Stations
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.places import Area, parse_area
 
 WHOLE = "all"
@@ -22,9 +22,7 @@ _EDGE = 1e-4
 class Regions:
     """Named sets of points. Grid points are weighted by area, and stations equally."""
 
-    def __init__(
-        self, domain: LatLonGrid | Stations, wanted: Sequence[Any], by_station: bool
-    ) -> None:
+    def __init__(self, domain: Grid | Stations, wanted: Sequence[Any], by_station: bool) -> None:
         self.areas = {str(text): _area(text) for text in _separated(wanted) or [WHOLE]}
         self.names = list(self.areas)
         rows = []
@@ -33,7 +31,8 @@ class Regions:
             if isinstance(domain, Stations):
                 weights = (latitudes & longitudes).astype(float)
             else:
-                weights = np.outer(domain.area_weights() * latitudes, longitudes).ravel()
+                spanned = latitudes.reshape(domain.rows, -1) & longitudes
+                weights = (domain.cell_weights() * spanned).ravel()
             if not weights.any():
                 raise InputError(f"No point to score lies in the region {name} ({area}).")
             rows.append(sparse.csr_array(weights[None] / weights.sum()))
@@ -50,9 +49,7 @@ class Regions:
         return np.stack([self._weights @ field for field in values])
 
 
-def inside(
-    area: Area, domain: LatLonGrid | Stations
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+def inside(area: Area, domain: Grid | Stations) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Which of the domain's latitudes, and which of its longitudes, the area spans."""
     latitudes = np.asarray(domain.latitudes)
     eastward = (np.asarray(domain.longitudes) - area.west + _EDGE) % 360

@@ -1,14 +1,16 @@
 """What a forecast and its truth have in common: which fields, on which grid or stations."""
 
+import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, LatLonGrid
 from latentcast.inputs import Archive
 from latentcast.inputs.refusals import listed
 from latentcast.places import Area
@@ -70,37 +72,51 @@ class Scope:
         self.archive = archive = Archive.open(parts)
         self.truth_name = archive.describe()
         shared = [one.field for one in wanted if archive.availability(one.field)]
-        if isinstance(self.domain, LatLonGrid) and shared:
+        if isinstance(self.domain, Grid) and shared:
             self._share_grid(self.domain, archive, shared[0])
         return Analyses(archive, self.domain)
 
-    def _share_grid(self, own: LatLonGrid, archive: Archive, field: Field) -> None:
+    def _share_grid(self, own: Grid, archive: Archive, field: Field) -> None:
         """Scores are taken on the coarser grid, since truth cannot be refined, where both reach."""
         try:
             theirs = archive.grid(field)
         except InputError:
-            return  # A projected or reduced grid is brought to the forecast's.
+            return  # An uneven grid is brought to the forecast's.
         if theirs == own:
             return
         is_coarser = _cell_size(theirs) > 1.01 * _cell_size(own)
         base, other = (theirs, own) if is_coarser else (own, theirs)
-        rows, columns = inside(_extent(other), base)
+        if isinstance(base, LatLonGrid) and isinstance(other, LatLonGrid):
+            rows, columns = inside(_extent(other), base)
+        else:
+            rows, columns = _filled_window(base.points_in(other))
         if not (rows.any() and columns.any()):
             raise InputError(f"The truth ({theirs}) does not overlap the forecast ({own}).")
         run = longest_run(columns, base.wraps)
-        west = float(base.longitudes[run[0]])
-        crop = {
-            "north": float(base.latitudes[rows.argmax()]),
-            "west": west - 360 if np.any(np.diff(run) < 0) else west,
-            "rows": int(rows.sum()),
-            "columns": len(run),
-        }
-        self.domain = base.model_copy(update=crop)
+        self.domain = base.window(int(rows.argmax()), int(run[0]), int(rows.sum()), len(run))
         self.notes.append(f"The truth's grid is not the forecast's. Scored on {self.domain}.")
 
 
-def _cell_size(grid: LatLonGrid) -> float:
-    return grid.latitude_step * grid.longitude_step
+def _cell_size(grid: Grid) -> float:
+    return math.prod(grid.spacing)
+
+
+def _filled_window(mask: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """The rows and columns of a large window that is all true, found by trimming the worst edge."""
+    # Starting from an empty column keeps an area across a global grid's seam in one piece.
+    order = np.roll(np.arange(mask.shape[1]), -int(mask.any(0).argmin()))
+    rows, columns = np.flatnonzero(mask.any(1)), order[mask.any(0)[order]]
+    while rows.size and columns.size:
+        ends = (0, -1)
+        edges = [*(mask[rows[i], columns] for i in ends), *(mask[rows, columns[i]] for i in ends)]
+        worst = int(np.argmin([edge.mean() for edge in edges]))
+        if edges[worst].all():
+            break
+        if worst < 2:
+            rows = np.delete(rows, ends[worst])
+        else:
+            columns = np.delete(columns, ends[worst - 2])
+    return np.isin(np.arange(mask.shape[0]), rows), np.isin(np.arange(mask.shape[1]), columns)
 
 
 def _extent(grid: LatLonGrid) -> Area:

@@ -9,7 +9,7 @@ import numpy as np
 
 from latentcast.errors import InputError
 from latentcast.frames import Stations
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.places import format_point, parse_angle
 
 # In degrees. A shared name excuses coordinates that were rounded more roughly.
@@ -19,7 +19,7 @@ _SAME_PLACE, _SAME_PLACE_AND_NAME = 0.01, 0.1
 class Sites:
     """Numbers the stations: as the forecast does or, on a grid, as they first appear."""
 
-    def __init__(self, forecast: LatLonGrid | Stations) -> None:
+    def __init__(self, forecast: Grid | Stations) -> None:
         self._forecast = forecast
         self._latitudes = np.asarray(forecast.latitudes)
         self._longitudes = np.asarray(forecast.longitudes)
@@ -61,12 +61,9 @@ class Sites:
         return int(distances.argmin()) if distances.min() <= _SAME_PLACE else None
 
     def _add(self, name: str, code: str, place: tuple[float, float] | None) -> int | None:
-        assert place and isinstance(self._forecast, LatLonGrid)
-        (latitude, longitude), west = place, self._forecast.west
-        spans = (
-            self._forecast.wraps or (longitude - west) % 360 <= self._longitudes[-1] - west + 1e-9
-        )
-        if not (spans and self._latitudes[-1] <= latitude <= self._latitudes[0]):
+        assert place and isinstance(self._forecast, Grid)
+        latitude, longitude = place
+        if not self._forecast.contains(np.array(latitude), np.array(longitude), slack=1e-9):
             return None
         key = (_folded(name), _folded(code), latitude, round(longitude % 360, 9))
         if key not in self._numbers:

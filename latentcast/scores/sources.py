@@ -13,7 +13,7 @@ import xarray as xr
 
 from latentcast.fields import Quantity
 from latentcast.frames import Stations
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.inputs.files import short_name
 from latentcast.inputs.refusals import listed
@@ -21,7 +21,7 @@ from latentcast.scores.tally import Values
 from latentcast.variables import WINDS
 
 Input = str | os.PathLike[str] | xr.Dataset
-Domain = LatLonGrid | Stations
+Domain = Grid | Stations
 
 
 class Source(ABC):
@@ -83,7 +83,7 @@ class Sampler:
     def read(self, quantity: Quantity, time: datetime, **run: Any) -> Values:
         """`run` names a forecast's `init_time` and `member`."""
         archive, options = self._archive, {"allow_missing": True, **run}
-        if isinstance(self._domain, LatLonGrid):
+        if isinstance(self._domain, Grid):
             return archive.read([quantity], time, self._domain, **options).ravel()
         values, covered = np.full(self._domain.shape, np.nan), self._covered(quantity.field)
         if covered.any():

@@ -60,6 +60,7 @@ _PHRASES = {
     **dict.fromkeys(("degree true", "degrees true", "degree_true"), "degree"),
     **dict.fromkeys(("deg_k", "degree_k", "degrees_k", "degrees k"), "k"),
     "m of water equivalent": "m",
+    "hectopascal(hpa)": "hpa",
 }
 _TEMPERATURE = re.compile(r"(?:°|deg(?:rees?)?)?[ _]?(c|celsius|f|fahrenheit)")
 _FACTOR = re.compile(r"(/?)\s*(?:([a-z%]+)\^?(-?\d)?|(\d+(?:\.\d+)?(?:e-?\d{1,2})?))[\s.*]*")

@@ -29,6 +29,7 @@ from tests.outputs.builders import (
     make_layout,
     write,
 )
+from tests.support.maps import GRIDS
 
 LAYOUTS = {
     "plain": make_layout(quantities=[MSL]),
@@ -126,11 +127,14 @@ def test_a_users_own_variable_keeps_its_units(tmp_path, suffix):
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("suffix", ["zarr", "nc"])
-@pytest.mark.parametrize("name", LAYOUTS)
+@pytest.mark.parametrize("name", [*LAYOUTS, "lambert", "arctic", "rotated"])
 def test_files_pass_the_cf_checker(tmp_path, suffix, name):
     from compliance_checker.suite import CheckSuite
 
-    write(path := tmp_path / f"out.{suffix}", LAYOUTS[name])
+    write(path := tmp_path / f"out.{suffix}", LAYOUTS.get(name) or make_layout(domain=GRIDS[name]))
+    if suffix == "zarr" and name in GRIDS:
+        # The checker opens Zarr with netCDF-C, which passes over scalars such as the grid mapping.
+        xr.open_dataset(path, decode_cf=False).to_netcdf(path := tmp_path / "copy.nc")
     suite = CheckSuite()
     suite.load_all_available_checkers()
     ((results, crashes),) = suite.run_all(suite.load_dataset(str(path)), ["cf:1.11"]).values()
@@ -256,3 +260,13 @@ def test_what_a_format_cannot_hold_is_refused_at_once(tmp_path, name, layout, ca
     with pytest.raises(InputError, match=cause):
         open_output(str(tmp_path / name), layout)
     assert not list(tmp_path.iterdir())
+
+
+def test_padding_levels_are_not_read_as_fields(tmp_path):
+    fields = [
+        Quantity(variable="vo", level=850, units="s-1"),
+        Quantity(variable="t", level=500, units="K"),
+    ]
+    write(path := tmp_path / "out.nc", make_layout(quantities=fields))
+    with Archive.open([path]) as archive:
+        assert set(archive.fields) == {each.field for each in fields}

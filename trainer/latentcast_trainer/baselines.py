@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from latentcast.contract.space import Channel
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.skill import Baseline
 from latentcast_trainer.datasets import Array
@@ -25,7 +25,7 @@ _SEASONAL_VALUES, _WHOLE_FIELD_VALUES = 4e6, 4000
 
 
 def fit_baselines(
-    truth: Archive, channels: Sequence[Channel], grid: LatLonGrid, period: Period, linear: bool
+    truth: Archive, channels: Sequence[Channel], grid: Grid, period: Period, linear: bool
 ) -> dict[str, Baseline]:
     """Climatology follows the day and the seasons if the data spans a year; else it is a mean."""
     series = _Series(truth, channels, grid, period)
@@ -44,7 +44,7 @@ class _Series:
     """The training dates, sampled at random where they are too many to read."""
 
     def __init__(
-        self, truth: Archive, channels: Sequence[Channel], grid: LatLonGrid, period: Period
+        self, truth: Archive, channels: Sequence[Channel], grid: Grid, period: Period
     ) -> None:
         self.channels, self.grid, self.size = channels, grid, len(channels) * math.prod(grid.shape)
         self._times = period.within(truth.times(channels))

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from latentcast.contract.space import Channel
 from latentcast.errors import InputError
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.nn.forcings import Clock
 from latentcast.times import format_duration
@@ -121,7 +121,7 @@ class Corpus:
             tensor = tensor.roll(spin, -1) if spin else tensor
             return tensor.pin_memory() if torch.cuda.is_initialized() else tensor
 
-        def truth(fields: tuple[Channel, ...], grid: LatLonGrid, lead: timedelta) -> Tensor:
+        def truth(fields: tuple[Channel, ...], grid: Grid, lead: timedelta) -> Tensor:
             return stacked(
                 self._cache.read(self.data.truth, fields, t + lead, grid) for t in starts
             )
@@ -134,7 +134,7 @@ class Corpus:
         if boundary is not None:
             rims = self.rims(boundary, starts, leads[-1])
         return Batch(
-            Clock(tuple(starts), spin * self._grid.longitude_step),
+            Clock(tuple(starts), spin * self._grid.spacing[1]),
             leads,
             {source: stacked(row[i] for row in inputs) for i, source in enumerate(sources)},
             targets,

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from latentcast.contract.pipeline import Pipeline
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast_trainer.config import Config, SourceConfig
 
@@ -90,7 +90,7 @@ class FieldCache:
         self._lock = threading.Lock()
 
     def read(
-        self, archive: Archive, fields: tuple[Quantity, ...], time: datetime, grid: LatLonGrid
+        self, archive: Archive, fields: tuple[Quantity, ...], time: datetime, grid: Grid
     ) -> Array:
         key = (id(archive), fields, time, grid)
         with self._lock:

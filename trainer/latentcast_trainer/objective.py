@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from latentcast.contract.space import ANCHOR, Channel
 from latentcast.errors import InputError
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.nn.roles import Scaler
 from latentcast.runtime.chain import Chain
 from latentcast.variables import canonical_name
@@ -27,7 +27,7 @@ class FieldLoss(nn.Module):
     area: Tensor
     weights: Tensor
 
-    def __init__(self, channels: Sequence[Channel], grid: LatLonGrid, config: Loss) -> None:
+    def __init__(self, channels: Sequence[Channel], grid: Grid, config: Loss) -> None:
         super().__init__()
         self.kind, self.scaler = config.kind, Scaler(channels)
         by_variable = {canonical_name(name): weight for name, weight in config.weights.items()}
@@ -38,14 +38,20 @@ class FieldLoss(nn.Module):
             share = channel.level / sum(levels) if channel.level else 1
             weights.append(by_variable.get(channel.variable, 1) * share)
         self.register_buffer("weights", torch.tensor(weights) / (sum(weights) or 1))
-        self.register_buffer("area", torch.tensor(grid.area_weights(), dtype=torch.float32))
+        self.register_buffer(
+            "area", torch.tensor(grid.cell_weights(), dtype=torch.float32).squeeze(1)
+        )
+
+    def _over_area(self, values: Tensor) -> Tensor:
+        """The weights are by row, unless they also vary along a row."""
+        return (values.sum(-1) if self.area.ndim == 1 else values.flatten(-2)) @ self.area.flatten()
 
     def forward(self, forecast: Tensor, truth: Tensor) -> Tensor:
         valid = ~truth.isnan()
         error = torch.where(valid, forecast - truth, 0) / self.scaler.std
         cost = error.abs() if self.kind == "mae" else error.square()
-        area = valid.sum(-1).float() @ self.area
-        per_field = cost.sum(-1) @ self.area / area.clamp(min=1e-9)
+        area = self._over_area(valid.float())
+        per_field = self._over_area(cost) / area.clamp(min=1e-9)
         if self.kind == "rmse":
             # The root keeps the large errors of long leads from drowning out the short ones.
             per_field = (per_field + 1e-8).sqrt()

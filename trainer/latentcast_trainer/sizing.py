@@ -9,7 +9,7 @@ import torch
 
 from latentcast.contract.manifest import Blueprint
 from latentcast.contract.space import Channel
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.models import build, family
 from latentcast.runtime.loading import pick_device
 from latentcast_trainer.config import Config
@@ -23,7 +23,7 @@ _VALUES_PER_PARAMETER = 8
 
 
 def pick_size(
-    config: Config, grid: LatLonGrid, fields: tuple[Channel, ...], times: int
+    config: Config, grid: Grid, fields: tuple[Channel, ...], times: int
 ) -> dict[str, Any]:
     """The family's largest size that the data can support and the budget can train."""
     chosen = {key: value for key, value in config.model.items() if key != "size"}
@@ -46,7 +46,7 @@ def _cost(
     config: Config,
     architecture: str,
     settings: dict[str, Any],
-    grid: LatLonGrid,
+    grid: Grid,
     fields: Sequence[Channel],
 ) -> tuple[int, float]:
     """Parameters, and the FLOPs of an average step: six for each parameter at each token."""

@@ -8,7 +8,7 @@ import numpy as np
 from latentcast.contract.space import Channel
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.variables import variable
 from latentcast_trainer.datasets import Array
@@ -18,7 +18,7 @@ _SAMPLES = 256
 
 
 def moments(
-    archive: Archive, quantities: Sequence[Quantity], grid: LatLonGrid, period: Period
+    archive: Archive, quantities: Sequence[Quantity], grid: Grid, period: Period
 ) -> tuple[Array, Array]:
     """The mean and variance in time at each point, `(F, rows, columns)`; NaN where never valid."""
     times = period.within(archive.times(quantities))
@@ -40,7 +40,7 @@ def moments(
 def channels_for(
     archive: Archive,
     fields: Sequence[Field],
-    grid: LatLonGrid,
+    grid: Grid,
     period: Period,
     window: timedelta,
     known: Mapping[Field, Channel],
@@ -78,7 +78,7 @@ def channels_for(
     return tuple(channels[field] for field in ordered)
 
 
-def read_static(archive: Archive, grid: LatLonGrid) -> dict[str, Array]:
+def read_static(archive: Archive, grid: Grid) -> dict[str, Array]:
     """Every field of the file, normalised. One with holes is refused, never filled."""
     planes = {}
     for field in archive.fields:
@@ -87,18 +87,18 @@ def read_static(archive: Archive, grid: LatLonGrid) -> dict[str, Array]:
     return dict(sorted(planes.items()))
 
 
-def normalised(plane: Array, grid: LatLonGrid, name: str) -> Array:
+def normalised(plane: Array, grid: Grid, name: str) -> Array:
     if np.isnan(plane).any():
         raise InputError(f"The static field {name} has holes. Static fields are never filled in.")
     centre, spread = _centre_and_spread(plane, np.zeros_like(plane), grid)
     return (plane - centre) / (spread or 1)
 
 
-def _centre_and_spread(mean: Array, variance: Array, grid: LatLonGrid) -> tuple[float, float]:
+def _centre_and_spread(mean: Array, variance: Array, grid: Grid) -> tuple[float, float]:
     valid = ~np.isnan(mean)
     if not valid.any():
         return np.nan, np.nan
-    weights = np.broadcast_to(grid.area_weights()[:, None], mean.shape)[valid]
+    weights = np.broadcast_to(grid.cell_weights(), mean.shape)[valid]
     centre = np.average(mean[valid], weights=weights)
     spread = np.sqrt(np.average(variance[valid] + (mean[valid] - centre) ** 2, weights=weights))
     return float(centre), float(spread) if spread > 1e-6 * abs(centre) else 0.0

@@ -10,7 +10,7 @@ from latentcast.contract.pipeline import Pipeline
 from latentcast.contract.space import Channel
 from latentcast.errors import InputError
 from latentcast.fields import Field
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid, LatLonGrid
 from latentcast.inputs import Archive
 from latentcast.models import family
 from latentcast.times import format_duration
@@ -251,7 +251,7 @@ class _Adaptation:
         return member
 
     def _trainable_decoder(
-        self, label: str, like: Manifest, fields: Sequence[Field], grid: LatLonGrid, warm: bool
+        self, label: str, like: Manifest, fields: Sequence[Field], grid: Grid, warm: bool
     ) -> Member:
         channels = self.shop.channels(self.shop.data.truth, fields, grid, "the decoder writes")
         return self.shop.trainable(

@@ -12,7 +12,7 @@ from latentcast.contract.pipeline import Pipeline
 from latentcast.contract.space import Channel, Space
 from latentcast.errors import InputError
 from latentcast.fields import Field
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.models import build, family
 from latentcast.nn.roles import Network
@@ -37,12 +37,12 @@ class Workshop:
 
     def __post_init__(self) -> None:
         self.model = self.config.model
-        self._means: dict[tuple[LatLonGrid, tuple[Channel, ...]], Array] = {}
+        self._means: dict[tuple[Grid, tuple[Channel, ...]], Array] = {}
         parts = self.base.manifests.values() if self.base else ()
         self._known = {channel.field: channel for part in parts for channel in part.fields}
 
     def channels(
-        self, archive: Archive, fields: Sequence[Field], grid: LatLonGrid, purpose: str
+        self, archive: Archive, fields: Sequence[Field], grid: Grid, purpose: str
     ) -> tuple[Channel, ...]:
         require_fields(archive, fields, purpose)
         longest = max(self.base.processors) if self.base else self.config.step
@@ -71,7 +71,7 @@ class Workshop:
         like: Manifest | None,
         *,
         warm: bool,
-        grid: LatLonGrid | None = None,
+        grid: Grid | None = None,
         fields: tuple[Channel, ...] = (),
         step: timedelta | None = None,
         rim: int = 0,
@@ -110,7 +110,7 @@ class Workshop:
             transplant(old, network, name)
         return Member(network, like if warm else None, name)
 
-    def _static(self, grid: LatLonGrid, old: Network | None) -> Mapping[str, Array]:
+    def _static(self, grid: Grid, old: Network | None) -> Mapping[str, Array]:
         """The configured static fields, over those that `old` has on the same grid."""
         planes: dict[str, Array] = {}
         if old and old.blueprint.grid == grid:

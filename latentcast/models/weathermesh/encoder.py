@@ -102,10 +102,10 @@ def _valid_parts(blueprint: Blueprint, block: int) -> Tensors:
     if blueprint.rim:
         return {"state": blocks.amax(-1, keepdim=True)}
     if not blocks.all(-1).any():
-        size = block * area.latitude_step
+        size = block * area.spacing[0]
         raise InputError(
             f"The region ({blueprint.grid}) holds no whole token of the latent, which are "
-            f"{size:g} degrees wide. Use a larger region, or train a limited-area pipeline."
+            f"{size:.4g} degrees wide. Use a larger region, or train a limited-area pipeline."
         )
     return {"state": blocks.amin(-1, keepdim=True), ANCHOR: mask}
 

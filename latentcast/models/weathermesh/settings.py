@@ -9,7 +9,7 @@ import pydantic
 from pydantic import NonNegativeInt, PositiveInt
 
 from latentcast.contract.space import ANCHOR, Channel, Dtype, Space, TensorSpec
-from latentcast.grids import LatLonGrid
+from latentcast.grids import Grid
 from latentcast.nn.forcings import Forcing
 from latentcast.nn.resample import Lattice
 from latentcast.nn.transformer import NeighborhoodTransformer
@@ -54,11 +54,11 @@ class Settings(Schema):
     def depth(self) -> int:
         return len(self.slabs) + 1
 
-    def tokens(self, grid: LatLonGrid) -> Lattice:
+    def tokens(self, grid: Grid) -> Lattice:
         """Where the tokens of a space on `grid` lie."""
         return Lattice.of(grid, 2 ** len(self.conv_widths))
 
-    def space(self, id: str, grid: LatLonGrid, fields: Sequence[Channel]) -> Space:
+    def space(self, id: str, grid: Grid, fields: Sequence[Channel]) -> Space:
         shape = (self.depth, *self.tokens(grid).shape, self.width)
         axes = ("depth", "latitude", "longitude", "channel")
         tensors = {"state": TensorSpec(axes=axes, shape=shape, dtype=self.dtype)}
@@ -85,9 +85,9 @@ class Settings(Schema):
             layers.setdefault(layer, []).append(index)
         return layers
 
-    def path_widths(self, grid: LatLonGrid, space: Space) -> tuple[int, ...]:
+    def path_widths(self, grid: Grid, space: Space) -> tuple[int, ...]:
         """Stages for a part on its own `grid`: as many halvings as come nearest to a token."""
-        extra = round(math.log2(space.grid.latitude_step / grid.latitude_step))
+        extra = round(math.log2(space.grid.spacing[0] / grid.spacing[0]))
         widths = (self.conv_widths[0],) * max(extra, 0) + self.conv_widths
         return widths[-max(len(self.conv_widths) + extra, 1) :]
 
@@ -98,7 +98,7 @@ class Settings(Schema):
         )
 
 
-def sizes(grid: LatLonGrid, fields: Sequence[Channel]) -> Iterator[dict[str, Any]]:
+def sizes(grid: Grid, fields: Sequence[Channel]) -> Iterator[dict[str, Any]]:
     """Each size is wider and deeper than the last, and may have more tokens."""
     levels = sorted({field.level for field in fields if field.level})
     slabs = levels[::-1][:: math.ceil(len(levels) / 4)][::-1] if len(levels) > 1 else []
