@@ -190,8 +190,15 @@ class ProjectedGrid(_Grid):
             steps.append(step)
         left = (x[0] + 180) % 360 - 180 if projection.is_rotated else x[0]
         top, left, y_step, x_step = _rounded(projection, y[0], left, *steps)
-        sizes = {"rows": len(y), "columns": len(x)}
-        return cls(projection=projection, top=top, left=left, y_step=y_step, x_step=x_step, **sizes)
+        return cls(
+            projection=projection,
+            top=top,
+            left=left,
+            y_step=y_step,
+            x_step=x_step,
+            rows=len(y),
+            columns=len(x),
+        )
 
     @property
     def y(self) -> NDArray[np.float64]:

@@ -64,7 +64,7 @@ class Projection(Schema):
         if (name := attrs.get("grid_mapping_name")) not in _ORIGINS:
             return None
         parallels = np.ravel(attrs.get("standard_parallel", ())).round(9).tolist()
-        latitude, longitude = (attrs.get(key) for key in _ORIGINS[name])
+        latitude, longitude = attrs.get(_ORIGINS[name][0]), attrs[_ORIGINS[name][1]]
         if name == "lambert_conformal_conic":
             parallels = [parallels[0], parallels[-1]]
             latitude = parallels[0] if latitude is None else latitude

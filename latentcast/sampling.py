@@ -1,5 +1,7 @@
 """Taking an area or points from fields on a grid."""
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,7 @@ from latentcast.errors import InputError
 from latentcast.frames import Stations
 from latentcast.grids import Grid, LatLonGrid, ProjectedGrid
 from latentcast.places import Area, format_point
+from latentcast.regrid.source import east_and_north
 
 # Coordinates that differ by less than this share of a grid step are the same.
 _SLACK = 1e-4
@@ -64,7 +67,7 @@ class Interpolation:
         columns, column_weights = _neighbours(column, grid.columns, grid.wraps)
         self._corners = (rows[:, None] * grid.columns + columns).reshape(4, -1)
         self._weights = (row_weights[:, None] * column_weights).reshape(4, -1)
-        self.domain = points
+        self._grid, self.domain = grid, points
 
     def __call__(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         flat = values.reshape(*values.shape[:-2], -1)
@@ -72,6 +75,18 @@ class Interpolation:
         for corner, weight in zip(self._corners, self._weights, strict=True):
             total += flat.take(corner, axis=-1) * weight
         return total.astype(np.float32)
+
+    def wind(self, u: NDArray[np.float32], v: NDArray[np.float32]) -> NDArray[np.float32]:
+        """`(member, 2, point)`. Near a pole, each corner's east is another direction."""
+        parts = np.stack([each.reshape(len(each), -1)[:, self._corners] for each in (u, v)])
+        return np.einsum("imcp,ijcp->mjp", parts, self._turns).astype(np.float32)
+
+    @cached_property
+    def _turns(self) -> NDArray[np.float64]:
+        """How much of each corner's east and north goes to the point's, `(2, 2, corner, point)`."""
+        corners = east_and_north(*self._grid.place(*np.divmod(self._corners, self._grid.columns)))
+        points = east_and_north(np.array(self.domain.latitudes), np.array(self.domain.longitudes))
+        return np.einsum("icpx,jpx->ijcp", corners, points) * self._weights
 
 
 def _bounds(grid: LatLonGrid, area: Area) -> tuple[int, int, int, int] | None:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from latentcast.errors import InputError
 from latentcast.fields import Field, Quantity
 from latentcast.frames import Stations
-from latentcast.grids import Grid
+from latentcast.grids import Grid, ProjectedGrid
 from latentcast.places import MAX_NAME_LENGTH, MAX_POINTS, Area, parse_area, parse_points
 from latentcast.sampling import Crop, Interpolation
 from latentcast.schema import Schema
@@ -83,6 +83,11 @@ class Selection(Schema):
         fields = self._fields(list(decoded), list(offered))
         sources = [(field,) if field in decoded else _components(field) for field in fields]
         used = {field for source in sources for field in source}
+        pairs = []
+        if self.points and isinstance(grid, ProjectedGrid):
+            winds = (_components(field) for field in offered if field.variable in WIND_SPEEDS)
+            pairs = [pair for pair in winds if used & {*pair} and {*pair} <= decoded.keys()]
+        used = used.union(*pairs)
         needed = [field for field in decoded if field in used]
         position = {field: index for index, field in enumerate(needed)}
         sampler: Crop | Interpolation | None = None
@@ -99,6 +104,7 @@ class Selection(Schema):
             domain=sampler.domain if sampler else grid,
             sampler=sampler,
             sources=tuple(tuple(position[field] for field in source) for source in sources),
+            turned=tuple((position[u], position[v]) for u, v in pairs),
         )
 
     def _fields(self, decoded: list[Field], offered: list[Field]) -> list[Field]:
@@ -143,6 +149,8 @@ class BoundSelection:
     sampler: Crop | Interpolation | None
     sources: tuple[tuple[int, ...], ...]
     """For each quantity, its place in `needed`, or those of its two wind components."""
+    turned: tuple[tuple[int, int], ...]
+    """The places in `needed` of wind components that are interpolated together."""
 
     def apply(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         """`(member, needed, rows, columns)` to `(member, quantity, *domain.shape)`."""
@@ -163,6 +171,8 @@ class BoundSelection:
     def _sampled(self, values: NDArray[np.float32]) -> NDArray[np.float32]:
         sampled = self.sampler(values) if self.sampler else values
         if isinstance(self.sampler, Interpolation):
+            for east, north in self.turned:
+                sampled[:, [east, north]] = self.sampler.wind(values[:, east], values[:, north])
             for index, quantity in enumerate(self.needed):
                 # A decoder's own directions: halfway from 350° to 10° is north, not south.
                 if quantity.variable in WIND_DIRECTIONS:

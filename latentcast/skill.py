@@ -55,7 +55,8 @@ def score(
     """
     outputs, grid = chain.outputs, chain.decoders[0].blueprint.grid
     baselines = {"persistence": lambda start, *_: start, **(baselines or {})}
-    device, errors = chain.decoders[0].device, []
+    device = chain.decoders[0].device
+    errors: list[NDArray[np.float64]] = []
     size = max(_BATCH_VALUES // (len(outputs) * math.prod(grid.shape)), 1)
     for offset in range(0, len(starts), size):
         times, values = _whole_inputs(chain, inputs, starts[offset : offset + size])

@@ -92,7 +92,8 @@ def horizontal(
         # The stated points win over a mapping that cannot be read, or that puts them elsewhere.
         with suppress(InputError):
             plane = mapped(dataset, mapping, dims)
-            known, points_at = plane.grid.regular, map(plane.arrange, (north, east))
+            known = plane.grid.regular
+            points_at = (plane.arrange(each).astype(np.float64) for each in (north, east))
             if isinstance(known, ProjectedGrid) and lies_at(known, *points_at):
                 return plane
     along = _rising(dataset, dims[1])

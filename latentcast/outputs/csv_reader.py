@@ -15,7 +15,9 @@ _HEADING = re.compile(r"(\S+) \((.*?)(?:, (\S+) (sum|mean|min|max))?\)")
 
 def read_csv(path: str | Path) -> list[xr.DataArray]:
     """An array for each field, as in our NetCDF. Any other table is a KeyError or a ValueError."""
-    table = pd.read_csv(path, converters={"station": unquoted})
+    # A station may be called NA.
+    table = pd.read_csv(path, dtype={"station": str}, keep_default_na=False, na_values="")
+    table["station"] = table["station"].map(unquoted, na_action="ignore")
     table["init_time"] = pd.to_datetime(table["init_time"], format="%Y-%m-%dT%H:%M:%SZ")
     table["lead_time"] = pd.to_timedelta(table["lead_hours"], unit="h").dt.round("min")
     places = table.groupby("station", sort=False)[["latitude", "longitude"]].first().to_xarray()

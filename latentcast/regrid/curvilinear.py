@@ -160,7 +160,7 @@ def projected(crs: Any, y: NDArray[np.float64], x: NDArray[np.float64]) -> Curvi
     to_earth = pyproj.Transformer.from_crs(crs, earth, always_xy=True)
     longitudes, latitudes = to_earth.transform(*np.meshgrid(x, y))
     projection = Projection.from_cf(crs.to_cf())
-    regular = projection and ProjectedGrid.of(projection, y, x)
+    regular = ProjectedGrid.of(projection, y, x) if projection else None
     # A CRS can say more than a `Projection` keeps, such as that its axes are in feet.
     if regular and not lies_at(regular, latitudes, longitudes):
         regular = None

@@ -104,8 +104,9 @@ def _cell_size(grid: Grid) -> float:
 def _filled_window(mask: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """The rows and columns of a large window that is all true, found by trimming the worst edge."""
     # Starting from an empty column keeps an area across a global grid's seam in one piece.
-    order = np.roll(np.arange(mask.shape[1]), -int(mask.any(0).argmin()))
-    rows, columns = np.flatnonzero(mask.any(1)), order[mask.any(0)[order]]
+    counts = mask.sum(0)
+    order = np.roll(np.arange(len(counts)), -int((counts > 0).argmin()))
+    rows, columns = np.flatnonzero(mask.any(1)), order[counts[order] > 0]
     while rows.size and columns.size:
         ends = (0, -1)
         edges = [*(mask[rows[i], columns] for i in ends), *(mask[rows, columns[i]] for i in ends)]

@@ -85,7 +85,7 @@ def test_any_grib_grid_gives_the_field_where_eccodes_puts_it(tmp_path, kind):
     latitudes, longitudes = np.array([north, north - height / 3]), np.array([west, west + 11.1])
     points = archive.sample(field, T0, latitudes, longitudes)
     assert_allclose(points[0], warmth(latitudes, longitudes), atol=0.01)
-    if kind == "mercator":
+    if kind in ("gaussian", "reduced", "mercator"):
         with pytest.raises(InputError, match="not on a regular grid"):
             archive.grid(field[0])
     else:

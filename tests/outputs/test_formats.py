@@ -134,7 +134,9 @@ def test_files_pass_the_cf_checker(tmp_path, suffix, name):
     write(path := tmp_path / f"out.{suffix}", LAYOUTS.get(name) or make_layout(domain=GRIDS[name]))
     if suffix == "zarr" and name in GRIDS:
         # The checker opens Zarr with netCDF-C, which passes over scalars such as the grid mapping.
-        xr.open_dataset(path, decode_cf=False).to_netcdf(path := tmp_path / "copy.nc")
+        stored = xr.open_dataset(path, decode_cf=False)
+        unfilled = {name: {"_FillValue": None} for name in stored.coords}
+        stored.to_netcdf(path := tmp_path / "copy.nc", encoding=unfilled)
     suite = CheckSuite()
     suite.load_all_available_checkers()
     ((results, crashes),) = suite.run_all(suite.load_dataset(str(path)), ["cf:1.11"]).values()

@@ -156,6 +156,14 @@ def test_an_area_is_the_least_window_around_it_and_points_are_interpolated():
             Selection.parse(**place).bind(FIELDS, LAMBERT)
 
 
+def test_a_wind_is_right_at_a_point_beside_the_pole():
+    grid = GRIDS["arctic"]
+    bound = Selection.parse("v10", points="89.7,20").bind(FIELDS, grid)
+    needed = weather(grid)[[FIELDS.index(each) for each in bound.needed]]
+    there = LatLonGrid(north=89.7, west=20, latitude_step=1, longitude_step=1, rows=1, columns=1)
+    np.testing.assert_allclose(bound.apply(needed[None]), weather(there)[2:], atol=0.02)
+
+
 @every_grid
 def test_networks_resample_between_it_and_a_globe(grid):
     def moved(source, target):
