@@ -69,6 +69,24 @@ def write_component(
     return None
 
 
+def copy_component(source: Folder, target: Folder, manifest: Manifest) -> bool:
+    """Copy its very bytes. Returns False if something else has claimed its name in `target`."""
+    home = f"components/{manifest.ref}"
+    weights, document = read_weights(source, manifest), source.read(f"{home}/manifest.json")
+    assert document
+    created = target.create(f"{home}/weights.safetensors", weights)
+    # Equal weights that were there already are those of a copy that broke off.
+    if target.read(f"{home}/weights.safetensors") != weights:
+        if created:
+            raise DamagedError(
+                f"The weights of {manifest.ref} did not arrive whole, so it was not published. "
+                f"Delete {target.name}/{home} and try again."
+            )
+        return False
+    target.create(f"{home}/manifest.json", document)
+    return read_manifest(target, manifest.ref) == manifest
+
+
 def _digest(content: bytes) -> str:
     return "sha256:" + hashlib.sha256(content).hexdigest()
 

@@ -2,26 +2,41 @@
 
 import os
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from latentcast.errors import InputError, UnavailableError
+
 
 class Folder:
     def __init__(self, url: str | os.PathLike[str]) -> None:
-        self._fs, self._root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+        try:
+            self._fs, self._root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            protocol = os.fspath(url).partition("://")[0]
+            raise InputError(f"Cannot keep a store at {protocol}:// URLs: {error}") from None
+
+    @property
+    def name(self) -> str:
+        """What messages call it. The URL itself may hold a password."""
+        return self._fs.unstrip_protocol(self._root).removeprefix("file://")
 
     def names(self, path: str) -> list[str]:
         try:
-            entries = self._fs.ls(f"{self._root}/{path}", detail=False)
+            with self._reaching():
+                entries = self._fs.ls(f"{self._root}/{path}", detail=False)
         except FileNotFoundError:
             return []
         return [entry.rstrip("/").rpartition("/")[2] for entry in entries]
 
     def read(self, path: str) -> bytes | None:
         try:
-            return self._fs.cat_file(f"{self._root}/{path}")
+            with self._reaching():
+                return self._fs.cat_file(f"{self._root}/{path}")
         except FileNotFoundError:
             return None
 
@@ -31,10 +46,26 @@ class Folder:
             if isinstance(self._fs, LocalFileSystem):
                 _link_into_place(Path(self._root, path), content)
             else:
-                self._fs.pipe_file(f"{self._root}/{path}", content, mode="create")
+                with self._reaching():
+                    self._fs.pipe_file(f"{self._root}/{path}", content, mode="create")
         except FileExistsError:
             return False
         return True
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        """Each remote back end has exceptions of its own."""
+        try:
+            yield
+        except (FileNotFoundError, FileExistsError):
+            raise
+        except Exception as error:
+            if isinstance(self._fs, LocalFileSystem):
+                raise
+            cause = str(error).rstrip(".") or type(error).__name__
+            raise UnavailableError(
+                f"Cannot use the store {self.name}: {cause}. Check the URL and your access to it."
+            ) from error
 
 
 def _link_into_place(path: Path, content: bytes) -> None:

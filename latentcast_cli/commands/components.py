@@ -1,11 +1,12 @@
-"""`latentcast components list|show|check`"""
+"""`latentcast components list|show|check|push|pull`"""
 
 import argparse
 
 from latentcast.contract.manifest import Manifest
-from latentcast.errors import DamagedError, IncompatibleError, NotFoundError
+from latentcast.errors import DamagedError, IncompatibleError, InputError, NotFoundError
 from latentcast.store import Store
 from latentcast.store.pipeline_file import format_pipeline
+from latentcast.store.transfer import transfer
 from latentcast.times import format_duration
 
 
@@ -27,6 +28,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--margin", type=float, help="allowed excess over the parts' own error (default: 0.15)"
     )
     check.set_defaults(action=_check)
+
+    for name, side, action in ("push", "to", _push), ("pull", "from", _pull):
+        copy = actions.add_parser(name, help=f"copy pipelines or components {side} another store")
+        copy.add_argument("names", nargs="+", metavar="NAME[@VERSION]|FILE")
+        copy.add_argument(
+            f"--{side}", dest="other", required=True, metavar="STORE", help="a folder or fsspec URL"
+        )
+        copy.set_defaults(action=action)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -64,6 +73,26 @@ def _show(store: Store, args: argparse.Namespace) -> None:
             print(format_pipeline(store.resolve(args.name).record), end="")
         except NotFoundError:
             raise absent from None
+
+
+def _push(store: Store, args: argparse.Namespace) -> None:
+    for line in transfer(store, _other_store(args), args.names):
+        print(line, flush=True)
+
+
+def _pull(store: Store, args: argparse.Namespace) -> None:
+    source = _other_store(args)
+    # Or the shipped parts, which show through every store, would hide a mistyped URL.
+    if not source.home.names("components"):
+        raise NotFoundError(f"There is no store with components at {source.home.name}.")
+    for line in transfer(source, store, args.names):
+        print(line, flush=True)
+
+
+def _other_store(args: argparse.Namespace) -> Store:
+    if not args.other.strip():
+        raise InputError("The other store's name is empty. Give a folder or a URL.")
+    return Store(args.other.strip())
 
 
 def _check(store: Store, args: argparse.Namespace) -> None:
