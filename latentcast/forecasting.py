@@ -1,28 +1,52 @@
 """The methods that `Forecaster` and `Client` share. They differ only in where frames come from."""
 
+import logging
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from datetime import datetime, timedelta
-from typing import Unpack
+from typing import Any, Unpack
 
 import xarray as xr
 
-from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.pipeline import Pipeline, Record
 from latentcast.contract.start import Start
-from latentcast.frames import Frame
-from latentcast.job import Job, Options
+from latentcast.errors import InputError
+from latentcast.frames import Frame, Layout
+from latentcast.job import Job, Options, provenance_of
+from latentcast.kept import KeptLatent, RawLatent
 from latentcast.outputs import open_output, to_dataset
-from latentcast.plan import Plan
+from latentcast.plan import Plan, check_advance, whole_period
 from latentcast.progress import progress_bar
-from latentcast.starts import Inputs
+from latentcast.selection import Selection
+from latentcast.starts import Input, Inputs
+from latentcast.times import parse_duration
+
+# What of a job's provenance its latent keeps. The rest follows from the latent's own history.
+_ORIGIN = ("inputs", "conversions", "passed_over", "left_out")
 
 
 class Forecasting(ABC):
     @abstractmethod
     def describe(self) -> Pipeline:
         """The pipeline that a forecast would use now, with its manifests."""
+
+    @abstractmethod
+    def pipelines(self) -> dict[str, str]:
+        """Each name that may be asked for, and the pipeline that it means. The default is first."""
+
+    @abstractmethod
+    def _load(self, record: Record) -> Pipeline: ...
+
+    @abstractmethod
+    def _encode(self, job: Job) -> RawLatent: ...
+
+    @abstractmethod
+    def _advance(self, pipeline: Pipeline, latent: RawLatent, lead: timedelta) -> RawLatent: ...
+
+    @abstractmethod
+    def _decode(self, plan: Plan, latent: RawLatent) -> Frame: ...
 
     @abstractmethod
     def _run(self, plan: Plan, starts: Iterable[Start]) -> Generator[Frame, None, None]:
@@ -32,7 +56,7 @@ class Forecasting(ABC):
         self, inputs: Inputs, lead: str | timedelta, **options: Unpack[Options]
     ) -> xr.Dataset:
         """The whole forecast, in memory."""
-        job = Job.prepare(self.describe(), inputs, lead, **options)
+        job = self._prepare(self.describe(), inputs, lead, options)
         with closing(self._frames(job, job.starts.times)) as frames:
             return to_dataset(job.layout(), frames).assign_attrs(job.provenance())
 
@@ -40,7 +64,7 @@ class Forecasting(ABC):
         self, inputs: Inputs, lead: str | timedelta, **options: Unpack[Options]
     ) -> Iterator[xr.Dataset]:
         """The forecast lead by lead, each as soon as it is made."""
-        return self._datasets(Job.prepare(self.describe(), inputs, lead, **options))
+        return self._datasets(self._prepare(self.describe(), inputs, lead, options))
 
     def write(
         self,
@@ -49,16 +73,22 @@ class Forecasting(ABC):
         output: str | os.PathLike[str],
         *,
         overwrite: bool = False,
+        skip_existing: bool = False,
         progress: bool = False,
         **options: Unpack[Options],
     ) -> Job:
-        """Write the forecast lead by lead, in flat memory. A range of starts resumes."""
-        job = Job.prepare(self.describe(), inputs, lead, **options)
+        """Write the forecast lead by lead, in flat memory. A range of starts resumes.
+
+        With `skip_existing` a single start does too, so the same job's output is left as it is.
+        """
+        job = self._prepare(self.describe(), inputs, lead, options)
         resume = len(job.starts.times) + len(job.starts.missing) > 1 and not overwrite
         with open_output(
-            os.fspath(output), job.layout(), overwrite=overwrite, resume=resume
+            os.fspath(output), job.layout(), overwrite=overwrite, resume=resume or skip_existing
         ) as out:
             pending = out.pending
+            if skip_existing and not pending:
+                logging.getLogger("latentcast").warning("This forecast was finished already.")
             total = len(pending) * len(job.plan.leads)
             with closing(self._frames(job, pending)) as frames:
                 for frame in progress_bar(frames, total, "lead", progress):
@@ -66,6 +96,63 @@ class Forecasting(ABC):
                         out.record(job.provenance())
                     out.write(frame)
         return job
+
+    def encode(
+        self,
+        inputs: Inputs,
+        *,
+        init: str | datetime | None = None,
+        encoder: str | None = None,
+        boundary: Input | Sequence[Input] | None = None,
+        lead: str | timedelta | None = None,
+    ) -> KeptLatent:
+        """The latent of one start. With a `boundary`, `lead` says how much of that to take."""
+        if boundary is not None and lead is None:
+            raise InputError("With a boundary, give the lead up to which the latent will go.")
+        pipeline = self.describe()
+        lead = lead or whole_period(pipeline)
+        options = Options(init=init, encoder=encoder, boundary=boundary, every=lead)
+        job = self._prepare(pipeline, inputs, lead, options)
+        if len(job.starts.times) + len(job.starts.missing) > 1:
+            raise InputError("A latent has one start. Give init as one time.")
+        latent = self._encode(job)
+        origin = {key: text for key, text in job.provenance().items() if key in _ORIGIN}
+        return KeptLatent.of(pipeline, latent, origin)
+
+    def advance(self, latent: KeptLatent, lead: str | timedelta) -> KeptLatent:
+        """The latent at `lead` from its initial time, by the parts that its record names."""
+        pipeline, lead = self._load(latent.record), parse_duration(lead)
+        check_advance(latent.header.lead, lead, pipeline.processors)
+        advanced = self._advance(pipeline, latent.raw(pipeline), lead)
+        return KeptLatent.of(pipeline, advanced, latent.provenance)
+
+    def decode(
+        self,
+        latent: KeptLatent,
+        *,
+        variables: Any = None,
+        levels: Any = None,
+        area: Any = None,
+        points: Any = None,
+    ) -> xr.Dataset:
+        """The forecast at the latent's own lead."""
+        pipeline, header = self._load(latent.record), latent.header
+        plan = Plan.at(pipeline, header.lead, Selection.parse(variables, levels, area, points))
+        frame = self._decode(plan, latent.raw(pipeline))
+        encoders = [pipeline.manifests[digest] for digest in header.all_encoders]
+        layout = Layout(
+            init_times=(header.init_time,),
+            leads=plan.leads,
+            quantities=plan.quantities,
+            domain=plan.selection.domain,
+            provenance=provenance_of(plan, encoders) | latent.provenance,
+        )
+        return to_dataset(layout, [frame])
+
+    def _prepare(
+        self, pipeline: Pipeline, inputs: Inputs, lead: str | timedelta, options: Options
+    ) -> Job:
+        return Job.prepare(pipeline, inputs, lead, **options)
 
     def _frames(self, job: Job, times: Sequence[datetime]) -> Generator[Frame, None, None]:
         return self._run(job.plan, map(job.read, times))

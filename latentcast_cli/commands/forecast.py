@@ -2,9 +2,12 @@
 
 import argparse
 import sys
+from typing import Any
 
 import latentcast
+from latentcast.errors import InputError
 from latentcast.forecasting import Forecasting
+from latentcast.job import Options
 from latentcast.store import DEFAULT_PIPELINE
 from latentcast.times import format_duration, format_time
 
@@ -16,11 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         metavar="INPUT",
         help="files, folders, URLs, or gfs:, ifs: or era5: with latest or a time; "
-        "SOURCE=INPUT to blend",
+        "SOURCE=INPUT to blend; server:NAME for a source of the server's",
     )
     add("--lead", required=True, help="how far to forecast, such as 72h or 10d")
-    add("-o", "--output", required=True, help="a .zarr, .nc, .grib2 or .csv path; may hold {init}")
+    add(
+        "-o",
+        "--output",
+        required=True,
+        help="a .zarr, .nc, .grib2 or .csv path; may hold {init}. "
+        "server:FORMAT has the server write it",
+    )
     add("--overwrite", action="store_true", help="replace an existing output")
+    add("--skip-existing", action="store_true", help="do nothing if this very forecast is there")
     add("--every", help="time between output leads (default: the longest step)")
     add("--init", metavar="TIME", help="a start, or START/END/STEP (default: the latest analysis)")
     add("--wait", help="how long to wait for a late live source, such as 45min (default: 0)")
@@ -38,31 +48,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    options: Any = {name: getattr(args, name) for name in Options.__annotations__}
+    place, _, format = args.output.lower().partition(":")
     forecaster: Forecasting
     if args.server:
-        forecaster = latentcast.Client(args.server, args.pipeline)
+        forecaster = client = latentcast.Client(args.server, args.pipeline)
+        if place == "server":
+            name = client.write_on_server(args.inputs, args.lead, format, **options)
+            print(f"The server wrote {name} under its output location.")
+            return
+    elif any(text.lower().startswith("server:") for text in (*args.inputs, args.output)):
+        raise InputError("server: names an input or an output of a server. Add --server HOST:PORT.")
     else:
         forecaster = latentcast.Forecaster(args.pipeline or DEFAULT_PIPELINE)
     job = forecaster.write(
-        args.inputs,
-        args.lead,
-        args.output,
-        overwrite=args.overwrite,
-        progress=True,
-        every=args.every,
-        init=args.init,
-        encoder=args.encoder,
-        boundary=args.boundary,
-        wait=args.wait,
-        allow_missing=args.allow_missing,
-        variables=args.variables,
-        levels=args.levels,
-        area=args.area,
-        points=args.points,
+        args.inputs, args.lead, args.output, overwrite=args.overwrite, progress=True, **options
     )
     times, missing = job.starts.times, job.starts.missing
     starts = format_time(times[0]) if len(times) == 1 else f"{len(times)} starts"
-    encoders = " + ".join(feed.encoder.ref for feed in job.starts.feeds.values())
+    encoders = job.provenance()["encoder"].replace(", ", " + ")
     print(
         f"Wrote {args.output}: {format_duration(job.plan.leads[-1])} from {starts}, "
         f"by {job.plan.pipeline.record.name} with {encoders}."
