@@ -6,14 +6,22 @@ from typing import TYPE_CHECKING, Any
 from latentcast.errors import LatentcastError
 
 if TYPE_CHECKING:
+    from latentcast.async_client import AsyncClient
     from latentcast.client import Client
     from latentcast.forecaster import Forecaster
     from latentcast.inputs import open_analysis
+    from latentcast.kept import KeptLatent
 
-__all__ = ["Client", "Forecaster", "LatentcastError", "open_analysis"]
+__all__ = ["AsyncClient", "Client", "Forecaster", "KeptLatent", "LatentcastError", "open_analysis"]
 
 # Imported on first use: a client has no torch, and a GPU host may have no ecCodes.
-_MODULES = {"Client": "client", "Forecaster": "forecaster", "open_analysis": "inputs"}
+_MODULES = {
+    "AsyncClient": "async_client",
+    "KeptLatent": "kept",
+    "Client": "client",
+    "Forecaster": "forecaster",
+    "open_analysis": "inputs",
+}
 
 
 def __getattr__(name: str) -> Any:

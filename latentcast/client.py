@@ -1,40 +1,61 @@
 """Forecasts on a server. Inputs are read and regridded here, and outputs are written here."""
 
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import AbstractContextManager
-from datetime import datetime
-from functools import partial
-from queue import SimpleQueue
-from typing import Self
+import copy
+import re
+import secrets
+import time
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from datetime import datetime, timedelta
+from functools import lru_cache, partial
+from typing import Self, Unpack
 
-import grpc
-
-from latentcast.contract.pipeline import Pipeline
+from latentcast.connection import Connection, Credentials
+from latentcast.contract.pipeline import Pipeline, Record
 from latentcast.contract.start import Start
-from latentcast.errors import LatentcastError
+from latentcast.errors import InputError, UnavailableError
+from latentcast.feeding import Feed, Named, SourceJob, Uploads
 from latentcast.forecasting import Forecasting
 from latentcast.frames import Frame
-from latentcast.plan import Plan
-from latentcast.v1 import forecast_pb2, gateway_pb2, pipeline_pb2
-from latentcast.wire.chunks import parse, unpack
+from latentcast.job import Job, Options
+from latentcast.kept import RawLatent
+from latentcast.plan import Plan, Request
+from latentcast.selection import Selection
+from latentcast.starts import Inputs
+from latentcast.v1 import forecast_pb2, gateway_pb2, latent_pb2, pipeline_pb2
+from latentcast.v1.gateway_pb2 import ForecastRequest, LatentRequest
+from latentcast.wire import transport
+from latentcast.wire.chunks import Piece, parse, send, unpack
 from latentcast.wire.messages import read_pipeline, write_record, write_request
-from latentcast.wire.status import calling
-from latentcast.wire.streams import receive_frames, send_start
-from latentcast.wire.transport import CHANNEL_OPTIONS, DESCRIBE, FORECAST, checked_address
+from latentcast.wire.status import LostError
+from latentcast.wire.streams import announce_latent, receive_frame, receive_latents
 
 _DESCRIBE_SECONDS = 30
+_PAUSE_SECONDS = 0.25
 
 
 class Client(Forecasting):
-    """Runs the server's default pipeline, or one that is published in the server's store.
+    """Runs the server's default pipeline, or another that it serves.
 
-    Each forecast asks the server for the pipeline, and then runs on exactly those parts. Threads
-    may share a client.
+    Each forecast asks the server for the pipeline, and then runs on exactly those parts. The input
+    `server:NAME` is a source that the server's operator has named. Threads may share a client.
+
+    `timeout` is the seconds that one forecast may take. If the connection breaks, a forecast tries
+    for `resume` seconds to go on from its last lead.
     """
 
-    def __init__(self, address: str, pipeline: str | None = None) -> None:
-        self.address, self._name = checked_address(address), pipeline or ""
-        self._channel = grpc.insecure_channel(f"dns:///{self.address}", CHANNEL_OPTIONS)
+    def __init__(
+        self,
+        address: str,
+        pipeline: str | None = None,
+        *,
+        timeout: float | None = None,
+        resume: float = 120,
+        **credentials: Unpack[Credentials],
+    ) -> None:
+        self._connection = Connection(address, **credentials)
+        self.address, self._name = self._connection.address, pipeline or ""
+        self._timeout, self._resume = timeout, resume
 
     def __enter__(self) -> Self:
         return self
@@ -44,66 +65,183 @@ class Client(Forecasting):
 
     def close(self) -> None:
         """Drop the connection, and stop any forecast that is still running on it."""
-        self._channel.close()
+        self._connection.close()
 
     def describe(self) -> Pipeline:
-        request = gateway_pb2.DescribeRequest(name=self._name).SerializeToString()
-        with self._calling():
-            reply = self._channel.unary_unary(DESCRIBE)(request, timeout=_DESCRIBE_SECONDS)
-        return read_pipeline(parse(pipeline_pb2.Pipeline, reply))
+        return self._describe(gateway_pb2.DescribeRequest(name=self._name))
+
+    def pipelines(self) -> dict[str, str]:
+        return {entry.name: entry.pipeline for entry in self._listing().pipelines}
+
+    def sources(self) -> list[str]:
+        """The names that the input `server:NAME` may have."""
+        return list(self._listing().sources)
+
+    def write_on_server(
+        self,
+        inputs: Inputs,
+        lead: str | timedelta,
+        format: str = "zarr",
+        **options: Unpack[Options],
+    ) -> str:
+        """Have the server write the forecast. Returns its name under the operator's location."""
+        job = self._prepare(self.describe(), inputs, lead, options)
+        times, leads = job.starts.times, len(job.plan.leads)
+        head = _head(job.plan, format=format, init_times=times)
+        feed = _feed(job, times)
+        feed.current()
+        try:
+            with self._connection.call(transport.WRITE, feed.messages(head), self._timeout) as call:
+                for progress in map(partial(parse, gateway_pb2.Progress), call):
+                    if not progress.output and not progress.done % leads:
+                        feed.finish()
+                        feed.current()
+        finally:
+            feed.end()
+        return progress.output
+
+    def _branch(self) -> Self:
+        """A client whose calls can be stopped apart from this one's."""
+        other = copy.copy(self)
+        other._connection = self._connection.branch()
+        return other
+
+    def _load(self, record: Record) -> Pipeline:
+        return self._describe(gateway_pb2.DescribeRequest(record=write_record(record)))
+
+    def _describe(self, request: gateway_pb2.DescribeRequest) -> Pipeline:
+        return _pipeline(self._ask(transport.DESCRIBE, request.SerializeToString()))
+
+    def _listing(self) -> gateway_pb2.Listing:
+        return parse(gateway_pb2.Listing, self._ask(transport.LIST, b""))
+
+    def _ask(self, path: str, request: bytes, seconds: float | None = _DESCRIBE_SECONDS) -> bytes:
+        with self._connection.call(path, request, self._timeout or seconds) as replies:
+            return b"".join(replies)
+
+    def _prepare(
+        self, pipeline: Pipeline, inputs: Inputs, lead: str | timedelta, options: Options
+    ) -> Job:
+        if (source := _named_source(inputs, options)) is None:
+            return super()._prepare(pipeline, inputs, lead, options)
+        chosen = Selection.parse(*map(options.get, ("variables", "levels", "area", "points")))
+        wanted = {"lead": lead, "every": options.get("every"), "selection": chosen}
+        plan = Plan.make(pipeline, Request.checked(wanted, "The request"))
+        reply = self._ask(transport.FIND, _head(plan, source=source).SerializeToString(), None)
+        return SourceJob.of(plan, source, parse(forecast_pb2.Layout, reply))
+
+    def _frames(self, job: Job, times: Sequence[datetime]) -> Generator[Frame, None, None]:
+        return self._resuming(job.plan, _feed(job, times))
 
     def _run(self, plan: Plan, starts: Iterable[Start]) -> Generator[Frame, None, None]:
-        upload = _Upload(plan, starts)
-        call = self._channel.stream_stream(FORECAST)(upload.messages())
-        try:
-            with self._calling():
-                pieces = map(partial(unpack, forecast_pb2.FramePiece), call)
-                next(pieces, None)  # The layout, which the plan already gives.
-                for init_time in upload.init_times():
-                    yield from receive_frames(plan, init_time, pieces)
-        finally:
-            call.cancel()
-            upload.end()
+        return self._resuming(plan, Uploads(starts))
 
-    def _calling(self) -> AbstractContextManager[None]:
-        return calling(f"the Latentcast server at {self.address}")
-
-
-class _Upload:
-    """Keeps the server one start ahead of the frames, so that it never waits for a round trip.
-
-    gRPC sends from a thread of its own, but starts are read in the caller's: the libraries behind
-    NetCDF and GRIB must not read in one thread while they write in another.
-    """
-
-    def __init__(self, plan: Plan, starts: Iterable[Start]) -> None:
-        self._plan, self._starts = plan, iter(starts)
-        self._queue: SimpleQueue[Iterator[bytes] | None] = SimpleQueue()
-
-    def messages(self) -> Iterator[bytes]:
-        record, request = write_record(self._plan.pipeline.record), self._plan.request
-        head = gateway_pb2.ForecastRequest(record=record, request=write_request(request))
-        yield head.SerializeToString()
-        for start in iter(self._queue.get, None):
-            yield from start
-
-    def init_times(self) -> Iterator[datetime]:
-        """The time of each start, once the one after it is on its way too."""
-        current = self._send_next()
-        while current:
+    def _resuming(self, plan: Plan, feed: Feed) -> Generator[Frame, None, None]:
+        request_id, after, give_up = secrets.token_hex(8), timedelta(0), None
+        began = time.monotonic()
+        while current := feed.current():
+            left = self._timeout and self._timeout - (time.monotonic() - began)
             try:
-                following = self._send_next()
-            except (LatentcastError, OSError):
-                # As in process, a bad start does not cost the good ones before it.
-                yield current
-                raise
-            yield current
-            current = following
+                with closing(self._attempt(plan, feed, current, after, left, request_id)) as frames:
+                    for frame in frames:
+                        after, give_up = frame.lead % plan.leads[-1], None
+                        yield frame
+            except LostError:
+                give_up = give_up or time.monotonic() + self._resume
+                if time.monotonic() >= give_up or self._connection.stopped.wait(_PAUSE_SECONDS):
+                    raise
 
-    def end(self) -> None:
-        self._queue.put(None)
+    def _attempt(
+        self,
+        plan: Plan,
+        feed: Feed,
+        current: datetime | None,
+        after: timedelta,
+        timeout: float | None,
+        request_id: str,
+    ) -> Generator[Frame, None, None]:
+        messages = feed.messages(_head(plan, after=after))
+        try:
+            with self._connection.call(transport.FORECAST, messages, timeout, request_id) as call:
+                pieces = map(partial(unpack, forecast_pb2.FramePiece), call)
+                feed.check(_layout(pieces))
+                leads = plan.after(after).leads
+                while current:
+                    yield from (receive_frame(plan, current, lead, pieces) for lead in leads)
+                    feed.finish()
+                    current, leads = feed.current(), plan.leads
+                # Or the server would count the call as cancelled.
+                with suppress(Exception):
+                    next(pieces, None)
+        finally:
+            feed.end()
 
-    def _send_next(self) -> datetime | None:
-        start = next(self._starts, None)
-        self._queue.put(send_start(start) if start else None)
-        return start.init_time if start else None
+    def _encode(self, job: Job) -> RawLatent:
+        feed = _feed(job, job.starts.times)
+        feed.current()
+        return self._latent(job.plan.pipeline, transport.ENCODE_ONE, feed.messages(_head(job.plan)))
+
+    def _advance(self, pipeline: Pipeline, latent: RawLatent, lead: timedelta) -> RawLatent:
+        messages = _with_latent(pipeline, latent, LatentRequest(lead=lead))
+        return self._latent(pipeline, transport.ADVANCE_ONE, messages)
+
+    def _decode(self, plan: Plan, latent: RawLatent) -> Frame:
+        head = LatentRequest(selection=write_request(plan.request).selection)
+        messages = _with_latent(plan.pipeline, latent, head)
+        with self._connection.call(transport.DECODE_ONE, messages, self._timeout) as call:
+            _, *pieces = map(partial(unpack, forecast_pb2.FramePiece), call)
+        return receive_frame(plan, latent.header.init_time, latent.header.lead, iter(pieces))
+
+    def _latent(self, pipeline: Pipeline, path: str, messages: Iterator[bytes]) -> RawLatent:
+        with self._connection.call(path, messages, self._timeout) as call:
+            (latent,) = receive_latents(
+                pipeline, map(partial(unpack, latent_pb2.LatentPiece), call)
+            )
+        return latent
+
+
+@lru_cache(16)
+def _pipeline(reply: bytes) -> Pipeline:
+    return read_pipeline(parse(pipeline_pb2.Pipeline, reply))
+
+
+def _head(plan: Plan, **more: object) -> ForecastRequest:
+    record, request = write_record(plan.pipeline.record), write_request(plan.request)
+    return ForecastRequest(record=record, request=request, **more)  # type: ignore[arg-type]
+
+
+def _feed(job: Job, times: Sequence[datetime]) -> Feed:
+    return Named(job, times) if isinstance(job, SourceJob) else Uploads(map(job.read, times))
+
+
+def _layout(pieces: Iterator[Piece]) -> forecast_pb2.Layout:
+    if (first := next(pieces, None)) is None:
+        raise UnavailableError("The server's forecast ended before it began. Try again.")
+    return first.message.layout
+
+
+def _with_latent(pipeline: Pipeline, latent: RawLatent, head: LatentRequest) -> Iterator[bytes]:
+    head.record.CopyFrom(write_record(pipeline.record))
+    head.latent.CopyFrom(announce_latent(pipeline, latent))
+    return send(head, latent.tensors.values())
+
+
+def _named_source(inputs: Inputs, options: Options) -> gateway_pb2.NamedSource | None:
+    given = inputs if isinstance(inputs, list | tuple) else [inputs]
+    matches = [re.fullmatch(r"(?i)server:(.*)", x.strip()) for x in given if isinstance(x, str)]
+    if (match := next(filter(None, matches), None)) is None:
+        return None
+    if unknown := options.keys() - Options.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if len(given) > 1 or any(options.get(key) for key in ("boundary", "wait", "allow_missing")):
+        raise InputError(
+            f"{match[0]} is a whole input. Give no other, and no --boundary, --wait or "
+            "--allow-missing."
+        )
+    init = options.get("init")
+    times = [] if init is None else [init] if isinstance(init, str | datetime) else list(init)
+    if init is not None and not times:
+        raise InputError("The list of start times is empty. Give at least one.")
+    return gateway_pb2.NamedSource(
+        name=match[1], init=map(str, times), encoder=options.get("encoder")
+    )

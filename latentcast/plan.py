@@ -1,7 +1,8 @@
 """The one rollout plan: which steps reach which leads, and what is decoded on the way."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Self, TypeVar
 
@@ -36,6 +37,29 @@ def steps_for(lead: timedelta, steps: Collection[timedelta]) -> set[timedelta]:
             f"Ask for a multiple of {format_duration(min(steps))}."
         )
     return used
+
+
+def whole_period(pipeline: Pipeline) -> timedelta:
+    """A lead at which every field can be given."""
+    return max([*pipeline.processors, *(c.window for c in pipeline.channels if c.window)])
+
+
+def check_advance(origin: timedelta, lead: timedelta, steps: Collection[timedelta]) -> None:
+    """Refuse to take a kept latent where it would differ from an unbroken forecast."""
+    if lead > MAX_LEAD:
+        raise LimitError(f"The lead may be at most {MAX_LEAD.days} days.")
+    if lead <= origin:
+        raise InputError(
+            f"The latent is at {format_duration(origin)} already. Give a later lead, counted "
+            "from the initial time."
+        )
+    steps_for(lead, steps)
+    for step in sorted(steps, reverse=True):
+        if lead // step > origin // step and origin % step:
+            raise InputError(
+                f"A latent at {format_duration(origin)} lies between {format_duration(step)} "
+                f"steps, and cannot pass the next. Advance one from a multiple of that step."
+            )
 
 
 def walk(
@@ -81,6 +105,7 @@ class Plan:
     visits: tuple[timedelta, ...]
     """The leads that are decoded: those, and the ends of accumulation windows between them."""
     selection: BoundSelection
+    every: timedelta
 
     @classmethod
     def make(cls, pipeline: Pipeline, request: Request) -> Self:
@@ -101,7 +126,29 @@ class Plan:
         periods = {every, *(_window(q, every, steps) for q in selection.needed if q.window)}
         visits = {period * n for period in periods for n in range(1, lead // period + 1)}
         leads = tuple(every * n for n in range(1, lead // every + 1))
-        return cls(pipeline, request, leads, tuple(sorted(visits)), selection)
+        return cls(pipeline, request, leads, tuple(sorted(visits)), selection, every)
+
+    @classmethod
+    def at(cls, pipeline: Pipeline, lead: timedelta, selection: Selection) -> Self:
+        """The plan that decodes one latent alone. Each total or extreme keeps its own window."""
+        if not lead:
+            raise InputError("Leads start at the first step. Advance the latent before decoding.")
+        windowed = [q for q in selection.bind(pipeline.channels, pipeline.grid).needed if q.window]
+        every = min((q.window for q in windowed if q.window), default=lead)
+        if odd := next((q for q in windowed if q.window != every or lead % every), None):
+            raise InputError(
+                f"{odd.field} covers {format_duration(odd.window or every)}, which does not fit "
+                f"this latent's lead or the other fields' windows. Choose fewer variables."
+            )
+        plan = cls.make(pipeline, Request(lead=lead, every=every, selection=selection))
+        return plan.after(lead - every)
+
+    def after(self, lead: timedelta) -> Self:
+        """What is left to do for one who has the output up to `lead`."""
+        if not _ZERO <= lead < self.leads[-1] or lead % self.every:
+            raise InputError("A forecast resumes after one of its own leads, other than the last.")
+        leads, visits = (x[bisect_right(x, lead) :] for x in (self.leads, self.visits))
+        return replace(self, leads=leads, visits=visits)
 
     @property
     def quantities(self) -> tuple[Quantity, ...]:
@@ -111,7 +158,7 @@ class Plan:
                 variable=q.variable,
                 level=q.level,
                 units=q.units,
-                window=self.leads[0] if q.window else None,
+                window=self.every if q.window else None,
                 reduction=q.reduction,
             )
             for q in self.selection.quantities

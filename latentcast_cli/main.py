@@ -15,6 +15,8 @@ COMMANDS = {
     "plot": "draw a forecast",
     "verify": "score a forecast against the truth",
     "serve": "start the services and the gRPC gateway",
+    "gateway": "run the gateway alone, beside a Ray cluster that has the services",
+    "deploy": "switch a running server to another pipeline, or back",
     "train": "train components and publish them with a pipeline",
     "components": "list, show and check the parts in the store",
 }

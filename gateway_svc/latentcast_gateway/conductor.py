@@ -1,113 +1,154 @@
-"""Taking one start through the services. Only tickets pass through here, never a latent."""
+"""Each kind of job as calls to the services, and what it costs. A forecast's latents skip us."""
 
-import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from datetime import timedelta
 from typing import Any
 
 import grpc
+from numpy.typing import NDArray
 
+from latentcast.contract.latent import LatentHeader
 from latentcast.contract.manifest import Role
 from latentcast.contract.pipeline import Pipeline
 from latentcast.plan import Plan
-from latentcast.services.peers import Lease, Peers
-from latentcast.v1 import forecast_pb2, services_pb2
-from latentcast.v1.latent_pb2 import LatentPiece, Ticket
+from latentcast.v1 import forecast_pb2, latent_pb2
+from latentcast.v1.services_pb2 import AdvanceRequest, DecodeRequest, EncodeRequest
 from latentcast.wire import transport
-from latentcast.wire.chunks import pack, parse
+from latentcast.wire.chunks import Form, parse, send
 from latentcast.wire.messages import write_record, write_request
-from latentcast.wire.status import calling
+from latentcast.wire.streams import frame_form, latent_forms
+from latentcast_gateway.replicas import Attempt
+
+Arrays = Sequence[NDArray[Any]]
+Deliver = Callable[[bytes], Awaitable[None]]
+
+_PATHS = {"encoder": transport.ENCODE, "processor": transport.ADVANCE, "decoder": transport.DECODE}
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """A latent that waits at an encoder, until it is collected or `release` is called."""
+class Work:
+    """A job that gives the same messages however often it is run."""
 
-    ticket: Ticket
-    release: Callable[[], object]
-
-
-class Conductor:
-    """Leases are taken in the order of the roles, so no two forecasts wait for each other."""
-
-    def __init__(self, peers: Peers, fused: bool) -> None:
-        self._peers, self._fused = peers, fused
-        connect = partial(grpc.aio.insecure_channel, options=transport.CHANNEL_OPTIONS)
-        self._channel = lru_cache(256)(connect)
-
-    async def warm(self, pipeline: Pipeline) -> None:
-        """Have one replica of each role load its parts."""
-        record = write_record(pipeline.record).SerializeToString()
-
-        async def warm(role: Role) -> None:
-            lease = await self._peers.lease(role)
-            with _using(lease, role):
-                call = self._channel(lease.address).unary_unary(transport.WARM)
-                await call(record, metadata=lease.metadata)
-
-        roles: list[Role] = ["encoder", "processor", "decoder"]
-        await asyncio.gather(*map(warm, roles[:2] if self._fused else roles))
-
-    async def encode(
-        self, pipeline: Pipeline, start: forecast_pb2.Start, data: AsyncIterator[memoryview]
-    ) -> Encoded:
-        head = services_pb2.EncodeRequest(
-            pipeline=write_record(pipeline.record), start=start, hold=True
-        )
-        lease = await self._peers.lease("encoder")
-        with _using(lease, "encoder"), ExitStack() as unless_done:
-            encode = self._channel(lease.address).stream_stream(transport.ENCODE)
-            call = encode(metadata=lease.metadata)
-            unless_done.callback(call.cancel)
-            await call.write(head.SerializeToString())
-            # Wait for the go-ahead: a write to a call that was refused would lose the reason.
-            await call.read()
-            async for chunk in data:
-                await call.write(pack(chunk))
-            await call.done_writing()
-            return Encoded(await _ticket(call, lease), unless_done.pop_all().close)
-
-    async def roll_out(
-        self, plan: Plan, encoded: Encoded, deliver: Callable[[bytes], Awaitable[None]]
-    ) -> None:
-        """Deliver the decoder's messages as they are. Until each is taken, no more are read."""
-        record = write_record(plan.pipeline.record)
-        advance = services_pb2.AdvanceRequest(
-            pipeline=record, source=encoded.ticket, leads=plan.visits, hold=True
-        )
-        with ExitStack() as calls:
-            lease = await self._peers.lease("processor")
-            calls.enter_context(_using(lease, "processor"))
-            # In a fused replica the lease is for the decoding, which ends last.
-            stepping = Lease(lease.address) if self._fused else lease
-            ticket = await _ticket(self._call(calls, stepping, transport.ADVANCE, advance), lease)
-            if not self._fused:
-                lease = await self._peers.lease("decoder")
-                calls.enter_context(_using(lease, "decoder"))
-            request = write_request(plan.request)
-            decode = services_pb2.DecodeRequest(pipeline=record, source=ticket, request=request)
-            async for message in self._call(calls, lease, transport.DECODE, decode):
-                await deliver(message)
-
-    def _call(self, calls: ExitStack, lease: Lease, path: str, request: Any) -> Any:
-        """A call with a stream of one request, which is cancelled when `calls` closes."""
-        start = self._channel(lease.address).unary_stream(path)
-        call = start(request.SerializeToString(), metadata=lease.metadata)
-        calls.callback(call.cancel)
-        return call
+    pipeline: Pipeline
+    run: Callable[[Attempt, Arrays, int, Deliver], Awaitable[None]]
+    """Takes the input's bytes, and the number of items to leave out at the beginning."""
+    given: Mapping[str, Form]
+    item: Sequence[Form]
+    """The tensors of one frame or latent of the reply."""
+    items: int
+    working: int
+    """The bytes that replicas hold for it, apart from the temporaries of their one running step."""
 
 
-@contextmanager
-def _using(lease: Lease, role: Role) -> Iterator[None]:
-    try:
-        with calling(f"the {role}"):
-            yield
-    except BaseException:
-        lease.abandon()
-        raise
+def forecasting(plan: Plan, start: forecast_pb2.Start, forms: Mapping[str, Form]) -> Work:
+    pipeline, record = plan.pipeline, write_record(plan.pipeline.record)
+
+    async def run(attempt: Attempt, arrays: Arrays, done: int, deliver: Deliver) -> None:
+        left = plan.after(plan.leads[done - 1]) if done else plan
+        encode = EncodeRequest(pipeline=record, start=start, hold=True)
+        ticket = await _hold(attempt, "encoder", encode, arrays)
+        advance = AdvanceRequest(pipeline=record, source=ticket, leads=left.visits, hold=True)
+        ticket = await _hold(attempt, "processor", advance, ())
+        attempt.release("encoder")
+        await _pass_on(attempt, "decoder", _decode(left, source=ticket), (), deliver)
+
+    stepped, fixed = _latent_bytes(pipeline)
+    frame, given = frame_form(plan), _size(forms)
+    # Each step size keeps a state, and one more is being sent and one received.
+    states = (len(pipeline.processors) + 2) * stepped + 2 * max(fixed, given)
+    windows = _window(len(plan.visits) * stepped) + 2 * _window(len(plan.leads) * frame.size)
+    return Work(pipeline, run, forms, [frame], len(plan.leads), states + _decoded(plan) + windows)
 
 
-async def _ticket(call: Any, lease: Lease) -> Ticket:
-    return Ticket(replica=lease.address, token=parse(LatentPiece, await call.read()).ticket.token)
+def encoding(
+    pipeline: Pipeline,
+    start: forecast_pb2.Start,
+    forms: Mapping[str, Form],
+    made: Mapping[str, Form],
+) -> Work:
+    head = EncodeRequest(pipeline=write_record(pipeline.record), start=start)
+    working = _size(forms) + _size(made) + 2 * _window(_size(made))
+    return Work(pipeline, _once("encoder", head), forms, list(made.values()), 1, working)
+
+
+def advancing(
+    pipeline: Pipeline,
+    latent: latent_pb2.Latent,
+    header: LatentHeader,
+    forms: Mapping[str, Form],
+    lead: timedelta,
+) -> Work:
+    head = AdvanceRequest(pipeline=write_record(pipeline.record), latent=latent, leads=[lead])
+    stepped = _size(latent_forms(pipeline, header, whole=False))
+    working = _size(forms) + len(pipeline.processors) * stepped + 2 * _window(_size(forms))
+    return Work(pipeline, _once("processor", head), forms, list(forms.values()), 1, working)
+
+
+def decoding(plan: Plan, latent: latent_pb2.Latent, forms: Mapping[str, Form]) -> Work:
+    members = len(latent.header.members)
+    frame = Form("float32", (members, *frame_form(plan).shape[1:]))
+    working = _size(forms) + members * _decoded(plan) + 2 * _window(frame.size)
+    return Work(
+        plan.pipeline, _once("decoder", _decode(plan, latent=latent)), forms, [frame], 1, working
+    )
+
+
+def _once(role: Role, head: Any) -> Callable[[Attempt, Arrays, int, Deliver], Awaitable[None]]:
+    return lambda attempt, arrays, _, deliver: _pass_on(attempt, role, head, arrays, deliver)
+
+
+def _decode(plan: Plan, **latents: Any) -> DecodeRequest:
+    record, request = write_record(plan.pipeline.record), write_request(plan.request)
+    after = plan.leads[0] - plan.every
+    return DecodeRequest(pipeline=record, request=request, after=after, **latents)
+
+
+async def _begin(attempt: Attempt, role: Role, head: Any, arrays: Arrays) -> tuple[str, Any]:
+    lease = await attempt.lease(role)
+    messages = send(head, arrays) if arrays else [head.SerializeToString()]
+    return lease.address, await attempt.call(lease, _PATHS[role], messages)
+
+
+async def _hold(attempt: Attempt, role: Role, head: Any, arrays: Arrays) -> latent_pb2.Ticket:
+    address, call = await _begin(attempt, role, head, arrays)
+    with attempt.hearing(role):
+        token = parse(latent_pb2.LatentPiece, await call.read()).ticket.token
+    return latent_pb2.Ticket(replica=address, token=token)
+
+
+async def _pass_on(
+    attempt: Attempt, role: Role, head: Any, arrays: Arrays, deliver: Deliver
+) -> None:
+    """Deliver the replies as they are. Until each is taken, no more are read."""
+    _, call = await _begin(attempt, role, head, arrays)
+    with attempt.hearing(role):
+        while (message := await call.read()) is not grpc.aio.EOF:
+            await deliver(message)
+
+
+def _latent_bytes(pipeline: Pipeline) -> tuple[int, int]:
+    """What a step changes, and what it does not."""
+    sizes = [
+        (spec.stepped, Form(spec.dtype, spec.shape).size)
+        for spec in pipeline.space.tensors.values()
+    ]
+    return sum(size for stepped, size in sizes if stepped), sum(
+        size for stepped, size in sizes if not stepped
+    )
+
+
+def _decoded(plan: Plan) -> int:
+    """A frame on the whole grid, and the one that is being sent."""
+    return (
+        Form("float32", (len(plan.selection.needed), *plan.pipeline.grid.shape)).size
+        + frame_form(plan).size
+    )
+
+
+def _size(forms: Mapping[str, Form]) -> int:
+    return sum(form.size for form in forms.values())
+
+
+def _window(size: int) -> int:
+    return min(size, transport.WINDOW_BYTES)

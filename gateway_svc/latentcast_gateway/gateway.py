@@ -1,86 +1,216 @@
 """The public calls. All that can be refused is refused here, before any compute."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import Callable
+from contextlib import aclosing, closing
+from datetime import datetime
+from functools import partial
+from typing import Any
 
-import grpc
-from grpc.aio import ServicerContext as Context
+from google.protobuf.message import Message
 
-from latentcast.errors import InputError
-from latentcast.plan import Plan
-from latentcast.v1 import forecast_pb2, gateway_pb2
-from latentcast.wire.chunks import Countdown, Piece, parse, unpack
-from latentcast.wire.messages import read_record, read_request, write_layout, write_pipeline
-from latentcast.wire.streams import start_forms
+from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.space import BOUNDARY
+from latentcast.errors import InputError, LimitError
+from latentcast.frames import Layout
+from latentcast.job import Job, provenance_of
+from latentcast.plan import Plan, Request, check_advance, whole_period
+from latentcast.times import MAX_STARTS
+from latentcast.v1 import forecast_pb2
+from latentcast.v1.gateway_pb2 import (
+    DescribeRequest,
+    ForecastRequest,
+    LatentRequest,
+    Listing,
+    Progress,
+)
+from latentcast.wire.chunks import Form, Piece, parse
+from latentcast.wire.messages import (
+    read_duration,
+    read_request,
+    read_selection,
+    read_time,
+    write_layout,
+    write_pipeline,
+)
+from latentcast.wire.streams import admit_latent, frame_form, start_forms
+from latentcast_gateway import conductor
+from latentcast_gateway.caller import REQUEST_ID, Caller
 from latentcast_gateway.catalogue import Catalogue
-from latentcast_gateway.conductor import Conductor, Encoded
+from latentcast_gateway.dispatch import Dispatch, Origin, Origins
+from latentcast_gateway.files import Files
 
 
 class Gateway:
-    def __init__(self, catalogue: Catalogue, conductor: Conductor) -> None:
-        self._catalogue, self._conductor = catalogue, conductor
+    def __init__(self, catalogue: Catalogue, dispatch: Dispatch, files: Files) -> None:
+        self._catalogue, self._dispatch, self._files = catalogue, dispatch, files
 
-    async def describe(self, request: bytes, _: Context) -> bytes:
-        name = parse(gateway_pb2.DescribeRequest, request).name
-        pipeline = await asyncio.to_thread(self._catalogue.named, name)
-        return write_pipeline(pipeline).SerializeToString()
+    async def listing(self, _: bytes, caller: Caller) -> Listing:
+        names = await asyncio.to_thread(self._catalogue.listing)
+        entries = [Listing.Entry(name=name, pipeline=pipeline) for name, pipeline in names.items()]
+        return Listing(pipelines=entries, sources=self._files.sources)
 
-    async def forecast(self, _: object, context: Context) -> None:
-        first = await _read(context)
-        if first is None or not first.message.HasField("request"):
-            raise InputError("The first message of a forecast must hold its request.")
-        plan = await asyncio.to_thread(self._plan, first.message)
-        await context.write(forecast_pb2.FramePiece(layout=write_layout(plan)).SerializeToString())
-        for setting in ("request", "pipeline"):
-            first.message.ClearField(setting)
-        begun = first if first.message.HasField("start") or first.data else None
-        upcoming = asyncio.create_task(self._encode_next(plan, context, begun))
-        try:
-            while encoded := await upcoming:
-                # The next start is received and encoded while this one rolls out.
-                upcoming = asyncio.create_task(self._encode_next(plan, context))
-                try:
-                    await self._conductor.roll_out(plan, encoded, context.write)
-                finally:
-                    encoded.release()
-        finally:
-            upcoming.cancel()
-            upcoming.add_done_callback(_release)
+    async def describe(self, request: bytes, caller: Caller) -> Message:
+        return write_pipeline(await self._pipeline(parse(DescribeRequest, request), caller))
 
-    def _plan(self, head: gateway_pb2.ForecastRequest) -> Plan:
-        if head.HasField("record"):
-            pipeline = self._catalogue.recorded(read_record(head.record))
-        else:
-            pipeline = self._catalogue.named(head.name)
-        return Plan.make(pipeline, read_request(head.request))
+    async def find(self, request: bytes, caller: Caller) -> Message:
+        head = parse(ForecastRequest, request)
+        plan = await self._plan(head, caller)
+        return _layout(plan, await self._files.find(plan, head.source))
 
-    async def _encode_next(
-        self, plan: Plan, context: Context, first: Piece | None = None
-    ) -> Encoded | None:
-        first = first or await _read(context)
-        if first is None:
-            return None
-        if first.message.HasField("request") or first.message.HasField("pipeline"):
-            raise InputError("Only the first message may hold a request or a pipeline.")
-        forms = start_forms(plan.pipeline, first.message.start)
-        store = self._catalogue.store
-        await asyncio.to_thread(lambda: store.require_vouched(plan.pipeline, plan.routes(forms)))
-        data = _data(Countdown(forms, first), first, context)
-        return await self._conductor.encode(plan.pipeline, first.message.start, data)
+    async def forecast(self, _: object, caller: Caller) -> None:
+        first = await _first(caller, ForecastRequest, "request")
+        plan, after = await self._plan(first.message, caller), read_duration(first.message.after)
+        origins, job = await self._origins(plan, first, caller)
+        if job is None:
+            await caller.send(forecast_pb2.FramePiece(layout=_layout(plan, None)))
+        async with aclosing(self._dispatch.rollouts(plan, origins, after)) as rollouts:
+            async for rollout in rollouts:
+                if job:
+                    # Only now are the source's conversions known.
+                    await caller.send(forecast_pb2.FramePiece(layout=_layout(plan, job)))
+                    job = None
+                async for message in rollout.relay.messages():
+                    await caller.send(message)
+
+    async def write(self, _: object, caller: Caller) -> None:
+        first = await _first(caller, ForecastRequest, "request")
+        head, plan = first.message, await self._plan(first.message, caller)
+        if head.HasField("after"):
+            raise InputError("A written forecast is whole, so it takes no `after`.")
+        origins, job = await self._origins(plan, first, caller)
+        layout = Layout(
+            init_times=job.starts.times if job else _declared_times(head),
+            leads=plan.leads,
+            quantities=plan.quantities,
+            domain=plan.selection.domain,
+            provenance={"request_id": REQUEST_ID.get()},
+        )
+        progress = Progress(total=len(layout.init_times) * len(plan.leads))
+        # A frame as messages, as an array, and in the writer's hands.
+        rollouts = self._dispatch.rollouts(plan, origins, extra=3 * frame_form(plan).size)
+        encoders: dict[str, None] = {}
+        async with self._files.writing(layout, head.format) as (name, write), aclosing(rollouts):
+            async for rollout in rollouts:
+                encoders |= dict.fromkeys(rollout.encoders)
+                parts = [plan.pipeline.manifests[digest] for digest in encoders]
+                sent = provenance_of(plan, parts) | {"inputs": "sent by the caller"}
+                provenance = job.provenance() if job else sent
+                async for frame in rollout.frames():
+                    await write(frame, provenance)
+                    progress.done += 1
+                    await caller.send(progress)
+        caller.facts["output"] = progress.output = name
+        await caller.send(progress)
+
+    async def encode(self, _: object, caller: Caller) -> None:
+        first = await _first(caller, ForecastRequest)
+        pipeline = await self._pipeline(first.message, caller)
+        self._dispatch.admission.check(pipeline)
+        # A source is found by way of a plan, and any will do.
+        plan = Plan.make(
+            pipeline, Request(lead=whole_period(pipeline), every=whole_period(pipeline))
+        )
+        origins, job = await self._origins(plan, first, caller)
+        origin = await origins(lambda: False)
+        if origin is None or (job and len(job.starts.times) > 1):
+            raise InputError("Give exactly one start to encode.")
+        forms = start_forms(pipeline, origin.start)
+        work = conductor.encoding(pipeline, origin.start, forms, _encoded(pipeline, forms))
+        await self._reply(caller, work, partial(origin.fetch, forms))
+
+    async def advance(self, _: object, caller: Caller) -> None:
+        first = await _first(caller, LatentRequest, "latent")
+        pipeline, lead = (
+            await self._pipeline(first.message, caller),
+            read_duration(first.message.lead),
+        )
+        header, forms = admit_latent(pipeline, first.message.latent)
+        self._dispatch.admission.check(pipeline, lead, len(header.members))
+        check_advance(header.lead, lead, pipeline.processors)
+        work = conductor.advancing(pipeline, first.message.latent, header, forms, lead)
+        await self._reply(caller, work, partial(caller.data, forms, first))
+
+    async def decode(self, _: object, caller: Caller) -> None:
+        first = await _first(caller, LatentRequest, "latent")
+        pipeline, chosen = await self._pipeline(first.message, caller), first.message.selection
+        header, forms = admit_latent(pipeline, first.message.latent)
+        self._dispatch.admission.check(pipeline, header.lead, len(header.members))
+        plan = await asyncio.to_thread(
+            lambda: Plan.at(pipeline, header.lead, read_selection(chosen))
+        )
+        await caller.send(forecast_pb2.FramePiece(layout=_layout(plan, None)))
+        work = conductor.decoding(plan, first.message.latent, forms)
+        await self._reply(caller, work, partial(caller.data, forms, first))
+
+    async def _reply(self, caller: Caller, work: conductor.Work, fetch: Callable[[], Any]) -> None:
+        with closing(await self._dispatch.relay(work, fetch)) as relay:
+            async for message in relay.messages():
+                await caller.send(message)
+
+    async def _pipeline(self, request: Any, caller: Caller) -> Pipeline:
+        pipeline = await self._catalogue.chosen(request)
+        caller.facts["pipeline"] = pipeline.record.name
+        return pipeline
+
+    async def _plan(self, head: ForecastRequest, caller: Caller) -> Plan:
+        pipeline = await self._pipeline(head, caller)
+        plan = await asyncio.to_thread(lambda: Plan.make(pipeline, read_request(head.request)))
+        self._dispatch.admission.check(pipeline, plan.request.lead)
+        return plan
+
+    async def _origins(
+        self, plan: Plan, first: Piece, caller: Caller
+    ) -> tuple[Origins, Job | None]:
+        """The starts of a named source, with its job, or those that the caller sends."""
+        begun = [first] if first.message.HasField("start") or first.data else []
+        if first.message.HasField("source"):
+            if begun:
+                raise InputError("Name a source or send starts, not both.")
+            job = await self._files.find(plan, first.message.source)
+            return self._files.origins(job), job
+
+        async def sent(under_way: Callable[[], bool]) -> Origin | None:
+            piece = begun.pop() if begun else await caller.read(ForecastRequest, under_way)
+            if piece is None:
+                return None
+            if piece is not first and any(f.name != "start" for f, _ in piece.message.ListFields()):
+                raise InputError("Only the first message may hold more than a start and its data.")
+            return Origin(piece.message.start, partial(caller.data, first=piece))
+
+        return sent, None
 
 
-async def _read(context: Context) -> Piece | None:
-    raw = await context.read()
-    return None if raw is grpc.aio.EOF else unpack(gateway_pb2.ForecastRequest, raw)
+async def _first(caller: Caller, kind: type[Message], needed: str | None = None) -> Piece:
+    first = await caller.read(kind)
+    if first is None or (needed and not first.message.HasField(needed)):
+        raise InputError(f"The first message of this call must hold its {needed or 'pipeline'}.")
+    return first
 
 
-async def _data(countdown: Countdown, first: Piece, context: Context) -> AsyncIterator[memoryview]:
-    if first.data:
-        yield first.data
-    while countdown.left:
-        yield countdown.take(await _read(context))
+def _layout(plan: Plan, job: Job | None) -> forecast_pb2.Layout:
+    layout = write_layout(plan)
+    if job:
+        times, missing = job.starts.times, job.starts.missing
+        layout.MergeFrom(
+            forecast_pb2.Layout(init_times=times, missing=missing, provenance=job.provenance())
+        )
+    return layout
 
 
-def _release(task: asyncio.Task[Encoded | None]) -> None:
-    if not task.cancelled() and not task.exception() and (encoded := task.result()):
-        encoded.release()
+def _declared_times(head: ForecastRequest) -> tuple[datetime, ...]:
+    if len(head.init_times) > MAX_STARTS:
+        raise LimitError(f"A request may have {MAX_STARTS:,} starts. Ask for fewer.")
+    own = [head.start.init_time] if head.HasField("start") else []
+    times = tuple(map(read_time, head.init_times or own))
+    if not times or list(times) != sorted(set(times)):
+        raise InputError("Give init_times, rising, for the starts that will be sent.")
+    return times
+
+
+def _encoded(pipeline: Pipeline, given: dict[str, Form]) -> dict[str, Form]:
+    """The tensors that encoding a start of these forms gives."""
+    made = {name: Form(x.dtype, (1, *x.shape)) for name, x in pipeline.space.tensors.items()}
+    if encoder := pipeline.boundary_among(given):
+        made[BOUNDARY] = given[encoder.digest]
+    return made

@@ -1,6 +1,5 @@
 """All that an operator sets on a gateway. A secret is given only as the path of its file."""
 
-import ipaddress
 import os
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -13,7 +12,7 @@ from latentcast.errors import InputError
 from latentcast.plan import MAX_LEAD
 from latentcast.schema import Schema
 from latentcast.times import Duration
-from latentcast.wire.transport import MAX_MESSAGE_BYTES
+from latentcast.wire.transport import MAX_MESSAGE_BYTES, is_loopback
 
 Port = Annotated[int, pydantic.Field(ge=0, le=65535)]
 Size = Annotated[pydantic.ByteSize, pydantic.Field(gt=0)]
@@ -42,7 +41,9 @@ class Limits(Schema):
     members: pydantic.PositiveInt = 256
     requests: pydantic.PositiveInt = 256
     """In flight on this gateway."""
-    memory: Size = pydantic.ByteSize(8 << 30)
+    starts: pydantic.PositiveInt = 8
+    """Of one request that run at once."""
+    memory: Size = pydantic.ByteSize(16 << 30)
     """The bytes that the requests in flight may reserve, over the gateway and the replicas."""
     stall_seconds: pydantic.PositiveFloat = 5
     """After this long without reading, a client gives up its compute slot."""
@@ -50,6 +51,8 @@ class Limits(Schema):
     """After this long without reading or sending, its call ends."""
     hang_seconds: pydantic.PositiveFloat = 600
     """A replica that makes no step for this long is taken to hang."""
+    recovery_seconds: pydantic.NonNegativeFloat = 300
+    """How long a forecast that has lost a replica tries to go on."""
 
 
 class Settings(Schema):
@@ -94,7 +97,7 @@ class Settings(Schema):
 
     @pydantic.model_validator(mode="after")
     def _refuse_exposure(self) -> Self:
-        if _is_loopback(self.host):
+        if is_loopback(self.host):
             return self
         if not (self.token_file or (self.tls and self.tls.client_ca) or self.allow_unauthenticated):
             raise InputError(
@@ -107,10 +110,3 @@ class Settings(Schema):
                 "a proxy that encrypts, allow_plaintext: true."
             )
         return self
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -38,7 +38,7 @@ class Decoding:
         plan, header = self._plan, latent.header
         latent = admit(plan.pipeline, latent, self._networks.device)
         self._follow(header)
-        every, needed = plan.leads[0], plan.selection.needed
+        every, needed = plan.every, plan.selection.needed
         due = [q for q in needed if not header.lead % (q.window or every)]
         planes, whole = self._decode(latent, due)
         for quantity in due:
@@ -53,6 +53,10 @@ class Decoding:
                 f"The forecast is no longer finite at {format_duration(header.lead)}. "
                 "Check the input, or ask for a shorter lead."
             )
+        masks = {k: v for d in plan.decoders for k, v in self._networks.get(d).masks().items()}
+        for index, quantity in enumerate(needed if masks else ()):
+            if (mask := masks.get(str(quantity.field))) is not None:
+                values[:, index].masked_fill_(mask, torch.nan)
         return Frame(header.init_time, header.lead, plan.selection.apply(values.cpu().numpy()))
 
     def finish(self) -> None:
@@ -92,7 +96,7 @@ class Decoding:
 
     def _reduce(self, quantity: Quantity, planes: dict[Field, Tensor], lead: timedelta) -> Tensor:
         assert quantity.window and quantity.reduction
-        every, total = self._plan.leads[0], planes[quantity.field]
+        every, total = self._plan.every, planes[quantity.field]
         if (earlier := self._running.pop(quantity.field, None)) is not None:
             total = _COMBINE[quantity.reduction](earlier, total)
         if lead % every:

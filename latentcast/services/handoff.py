@@ -17,10 +17,11 @@ from latentcast.contract.pipeline import Pipeline
 from latentcast.errors import UnavailableError
 from latentcast.services.peers import Peers
 from latentcast.services.tensors import read_latents, write_latents
+from latentcast.services.turns import Call
 from latentcast.v1.latent_pb2 import LatentPiece, Ticket
 from latentcast.wire.chunks import parse, unpack
 from latentcast.wire.status import calling
-from latentcast.wire.transport import CHANNEL_OPTIONS, COLLECT
+from latentcast.wire.transport import CHANNEL_OPTIONS, COLLECT, REQUEST_ID
 
 Latents = Generator[Latent[Tensor], None, None]
 
@@ -55,23 +56,22 @@ class Handoff:
         finally:
             self._held.pop(token, None)
 
-    def serve(self, request: bytes, _: grpc.ServicerContext) -> Iterator[bytes]:
+    def serve(self, request: bytes, _: Call) -> Iterator[bytes]:
         """The `Collect` call."""
         with self._claim(parse(Ticket, request).token) as held:
             yield from write_latents(held.pipeline, held.latents)
 
-    def collect(
-        self, pipeline: Pipeline, role: Role, ticket: Ticket, context: grpc.ServicerContext
-    ) -> Latents:
+    def collect(self, pipeline: Pipeline, role: Role, ticket: Ticket, caller: Call) -> Latents:
         """The latents that a replica of `role` holds. Those held here never leave the device."""
         if ticket.token in self._held:
             with self._claim(ticket.token) as held:
                 yield from held.latents
             return
         address = self._peers.address_of(role, ticket.replica)
-        call = self._channel(address).unary_stream(COLLECT)(ticket.SerializeToString())
+        begin = self._channel(address).unary_stream(COLLECT)
+        call = begin(ticket.SerializeToString(), metadata=[(REQUEST_ID, caller.request_id)])
         try:
-            if not context.add_callback(call.cancel):
+            if not caller.context.add_callback(call.cancel):
                 call.cancel()
             with calling(f"the {role}"):
                 pieces = map(partial(unpack, LatentPiece), call)

@@ -1,24 +1,24 @@
 """What Ray Serve runs: a role's gRPC server, and leases on it.
 
-A lease is a Serve request that stays open for as long as one gRPC call. So Serve still balances,
-limits, scales and drains by the calls in progress, though it carries none of their bytes.
+A lease is a Serve request that stays open while a gateway makes gRPC calls under it, for one
+forecast at a time. So Serve still balances, limits, scales and drains by the forecasts in
+progress, though it carries none of their bytes.
 """
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Collection
 
 import grpc
 import pydantic
 
 from latentcast.contract.manifest import Role
 from latentcast.schema import Schema
-from latentcast.services.peers import Applications, Peers
+from latentcast.services.peers import LINGER_SECONDS, Applications, Peers
 from latentcast.store import Store
 from latentcast.wire.transport import LEASE
 
-_ARRIVAL_SECONDS = 120
 _GRACE_SECONDS = 60
 
 
@@ -31,6 +31,23 @@ class Settings(Schema):
     """The addresses of roles that run outside this cluster."""
 
 
+class _Use:
+    """The calls under one lease, and when the last one ended."""
+
+    def __init__(self) -> None:
+        self.calls: set[grpc.ServicerContext] = set()
+        self.last = time.monotonic()
+
+    def add(self, call: grpc.ServicerContext) -> None:
+        def end() -> None:
+            self.last = time.monotonic()
+            self.calls.discard(call)
+
+        self.calls.add(call)
+        if not call.add_callback(end):
+            end()
+
+
 class Replica:
     def __init__(
         self, roles: Collection[Role], settings: Settings, host: str, applications: Applications
@@ -39,7 +56,7 @@ class Replica:
         from latentcast.runtime.engine import Engine
         from latentcast.services.server import RoleServer
 
-        self._awaited: dict[str, Callable[[grpc.ServicerContext], None]] = {}
+        self._uses: dict[str, _Use] = {}
         engine, peers = Engine(Store.default()), Peers(settings.peers, applications)
         self._server = RoleServer(roles, engine, peers, host, settings.port, self._take_up)
 
@@ -47,23 +64,20 @@ class Replica:
         return self._server.address
 
     async def lease(self) -> AsyncIterator[tuple[str, str]]:
-        """Yield the address and a token, then last until the call that brings the token ends."""
-        loop, token = asyncio.get_running_loop(), secrets.token_hex(16)
-        arrived, ended = asyncio.Event(), asyncio.Event()
-
-        def take_up(context: grpc.ServicerContext) -> None:
-            loop.call_soon_threadsafe(arrived.set)
-            if not context.add_callback(lambda: loop.call_soon_threadsafe(ended.set)):
-                loop.call_soon_threadsafe(ended.set)
-
-        self._awaited[token] = take_up
+        """Yield the address and a token, then last for as long as calls bring the token."""
+        token = secrets.token_hex(16)
+        self._uses[token] = use = _Use()
         try:
             yield self._server.address, token
-            with suppress(TimeoutError):
-                await asyncio.wait_for(arrived.wait(), _ARRIVAL_SECONDS)
-                await ended.wait()
+            while (idle := 0 if use.calls else time.monotonic() - use.last) < LINGER_SECONDS:
+                await asyncio.sleep(LINGER_SECONDS - idle)
         finally:
-            self._awaited.pop(token, None)
+            del self._uses[token]
+
+    async def check_health(self) -> None:
+        """Serve replaces a replica that fails this."""
+        if self._server.turns.hangs:
+            raise RuntimeError("A step hangs.")
 
     def __del__(self) -> None:
         """Serve calls this once the leases have ended."""
@@ -71,6 +85,5 @@ class Replica:
             self._server.stop(_GRACE_SECONDS)
 
     def _take_up(self, context: grpc.ServicerContext) -> None:
-        token = dict(context.invocation_metadata()).get(LEASE, "")
-        if take_up := self._awaited.pop(token, None):
-            take_up(context)
+        if use := self._uses.get(dict(context.invocation_metadata()).get(LEASE, "")):
+            use.add(context)

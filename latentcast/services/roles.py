@@ -1,32 +1,31 @@
 """The calls of the three services: a thin layer over `Engine`."""
 
-from collections.abc import Callable, Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection, Iterator
 from contextlib import closing
 from datetime import timedelta
 from functools import lru_cache, partial
 from itertools import chain, islice
-from typing import Any, TypeVar
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
-from grpc import ServicerContext as Context
 from torch import Tensor
 
 from latentcast.contract.latent import Latent
 from latentcast.contract.manifest import Role
 from latentcast.contract.pipeline import Pipeline
-from latentcast.errors import InputError, LimitError, UnavailableError
+from latentcast.errors import InputError, LimitError
 from latentcast.plan import MAX_LEAD, Plan, walk
 from latentcast.runtime.engine import Engine
+from latentcast.services.encodings import Encodings, key_of
 from latentcast.services.handoff import Handoff, Latents
 from latentcast.services.peers import Peers
 from latentcast.services.tensors import read_latents, write_latents
+from latentcast.services.turns import Call, Turns
 from latentcast.v1 import pipeline_pb2, services_pb2
 from latentcast.wire.chunks import Piece, parse, unpack
 from latentcast.wire.messages import read_duration, read_record, read_request
+from latentcast.wire.status import DeadlineError
 from latentcast.wire.streams import receive_start, send_frame, start_forms
-
-T = TypeVar("T")
 
 
 class Roles:
@@ -35,49 +34,56 @@ class Roles:
     def __init__(self, roles: Collection[Role], engine: Engine, peers: Peers) -> None:
         self._roles, self._engine = roles, engine
         self.handoff = Handoff(peers, engine.networks.device)
-        # Calls take turns, a step at a time, on one thread and so on one OpenMP team. A call that
-        # waits for the network holds no turn.
-        self._worker = ThreadPoolExecutor(1, "compute")
+        self.turns, self._encodings = Turns(), Encodings(engine)
         self._load = lru_cache(64)(
             lambda record: engine.store.load(read_record(parse(pipeline_pb2.Record, record)))
         )
 
-    def warm(self, request: bytes, _: Context) -> Iterator[bytes]:
+    def warm(self, request: bytes, _: Call) -> Iterator[bytes]:
         for manifest in self._load(request).manifests.values():
             if manifest.role in self._roles:
                 self._engine.networks.get(manifest)
         yield b""
 
-    def encode(self, requests: Iterator[bytes], context: Context) -> Iterator[bytes]:
+    def pulse(self, request: bytes, _: Call) -> Iterator[bytes]:
+        self.turns.limit = read_duration(parse(Duration, request)).total_seconds()
+        if self.turns.hangs:
+            raise DeadlineError(f"A step has taken over {self.turns.limit:g} s.")
+        yield b""
+
+    def encode(self, requests: Iterator[bytes], call: Call) -> Iterator[bytes]:
         pipeline, first, rest = self._open(services_pb2.EncodeRequest, requests)
         forms = start_forms(pipeline, first.message.start)
-        yield b""
         start = receive_start(forms, first, rest)
-        latents = _only(self._compute(context, self._engine.encode, pipeline, start))
+        key = key_of(pipeline, start)
+        latents = _only(
+            self.turns.take(call, self._encodings.get, key, pipeline, start, call.report)
+        )
         del start
-        yield from self._reply(pipeline, latents, first.message.hold, context)
+        yield from self._reply(pipeline, latents, first.message.hold, call)
 
-    def advance(self, requests: Iterator[bytes], context: Context) -> Iterator[bytes]:
+    def advance(self, requests: Iterator[bytes], call: Call) -> Iterator[bytes]:
         pipeline, first, rest = self._open(services_pb2.AdvanceRequest, requests)
         leads = set(map(read_duration, first.message.leads))
         if not leads:
             raise InputError("Give at least one lead to advance to.")
         if max(leads) > MAX_LEAD:
             raise LimitError(f"The lead may be at most {MAX_LEAD.days} days.")
-        with closing(self._latents(pipeline, "encoder", first, rest, context)) as source:
+        with closing(self._latents(pipeline, "encoder", first, rest, call)) as source:
             given = list(islice(source, 2))
         if len(given) != 1:
             raise InputError("Give exactly one latent to advance.")
         stops = _stops(pipeline, given[0].header.lead, leads)
         steps = self._engine.advance(pipeline, given.pop(), stops)
-        latents = (x for x in self._in_turn(steps, context) if x.header.lead in leads)
-        yield from self._reply(pipeline, latents, first.message.hold, context)
+        latents = (x for x in self._in_turn(steps, call) if x.header.lead in leads)
+        yield from self._reply(pipeline, latents, first.message.hold, call)
 
-    def decode(self, requests: Iterator[bytes], context: Context) -> Iterator[bytes]:
+    def decode(self, requests: Iterator[bytes], call: Call) -> Iterator[bytes]:
         pipeline, first, rest = self._open(services_pb2.DecodeRequest, requests)
-        decoding = self._engine.decoding(Plan.make(pipeline, read_request(first.message.request)))
-        with closing(self._latents(pipeline, "processor", first, rest, context)) as latents:
-            frames = filter(None, map(partial(self._compute, context, decoding.take), latents))
+        plan = Plan.make(pipeline, read_request(first.message.request))
+        decoding = self._engine.decoding(plan.after(read_duration(first.message.after)))
+        with closing(self._latents(pipeline, "processor", first, rest, call)) as latents:
+            frames = filter(None, map(partial(self.turns.take, call, decoding.take), latents))
             yield from chain.from_iterable(map(send_frame, frames))
         decoding.finish()
 
@@ -91,32 +97,22 @@ class Roles:
         return self._load(first.message.pipeline.SerializeToString()), first, pieces
 
     def _latents(
-        self, pipeline: Pipeline, maker: Role, first: Piece, rest: Iterator[Piece], context: Context
+        self, pipeline: Pipeline, maker: Role, first: Piece, rest: Iterator[Piece], call: Call
     ) -> Latents:
         if first.message.HasField("source"):
-            yield from self.handoff.collect(pipeline, maker, first.message.source, context)
+            yield from self.handoff.collect(pipeline, maker, first.message.source, call)
         else:
             yield from read_latents(pipeline, chain([first], rest), self._engine.networks.device)
 
     def _reply(
-        self, pipeline: Pipeline, latents: Latents, hold: bool, context: Context
+        self, pipeline: Pipeline, latents: Latents, hold: bool, call: Call
     ) -> Iterator[bytes]:
         if hold:
-            return self.handoff.hold(pipeline, latents, context)
+            return self.handoff.hold(pipeline, latents, call.context)
         return write_latents(pipeline, latents)
 
-    def _in_turn(
-        self, steps: Iterator[Latent[Tensor]], context: Context
-    ) -> Iterator[Latent[Tensor]]:
-        return iter(lambda: self._compute(context, next, steps, None), None)
-
-    def _compute(self, context: Context, work: Callable[..., T], *arguments: Any) -> T:
-        def turn() -> T:
-            if not context.is_active():
-                raise UnavailableError("The call was cancelled.")
-            return work(*arguments)
-
-        return self._worker.submit(turn).result()
+    def _in_turn(self, steps: Iterator[Latent[Tensor]], call: Call) -> Iterator[Latent[Tensor]]:
+        return iter(lambda: self.turns.take(call, next, steps, None), None)
 
 
 def _only(latent: Latent[Tensor]) -> Latents:

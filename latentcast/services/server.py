@@ -4,22 +4,27 @@ Serve's proxy pickles each message through the object store and has no back-pres
 never go that way. Here HTTP/2 holds each sender to a window of bytes.
 """
 
+import time
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import grpc
 
 from latentcast.contract.manifest import Role
 from latentcast.runtime.engine import Engine
+from latentcast.services.logs import log_call, request_id
 from latentcast.services.peers import Peers
 from latentcast.services.roles import Roles
+from latentcast.services.turns import Call
 from latentcast.wire import transport
 from latentcast.wire.status import status_of
 
-MAX_CALLS = 256
+MAX_CALLS = 1024
 
-Call = Callable[[Any, grpc.ServicerContext], Iterator[bytes]]
+Handler = Callable[[Any, Call], Iterator[bytes]]
 
 
 class RoleServer:
@@ -34,20 +39,25 @@ class RoleServer:
         port: int = 0,
         on_call: Callable[[grpc.ServicerContext], None] = lambda _: None,
     ) -> None:
-        self._on_call = on_call
+        self._on_call, self._name = on_call, "+".join(roles)
         calls = Roles(roles, engine, peers)
-        by_role: dict[Role, tuple[str, Call]] = {
+        self.turns = calls.turns
+        by_role: dict[Role, tuple[str, Handler]] = {
             "encoder": (transport.ENCODE, calls.encode),
             "processor": (transport.ADVANCE, calls.advance),
             "decoder": (transport.DECODE, calls.decode),
         }
         handlers = {
-            path: grpc.stream_stream_rpc_method_handler(self._guarded(call))
+            path: grpc.stream_stream_rpc_method_handler(self._guarded(path, call))
             for path, call in (by_role[role] for role in roles)
         }
         # On the wire, a stream of one reply is the same as a unary reply.
-        for path, call in (transport.WARM, calls.warm), (transport.COLLECT, calls.handoff.serve):
-            handlers[path] = grpc.unary_stream_rpc_method_handler(self._guarded(call))
+        for path, call in (
+            (transport.WARM, calls.warm),
+            (transport.PULSE, calls.pulse),
+            (transport.COLLECT, calls.handoff.serve),
+        ):
+            handlers[path] = grpc.unary_stream_rpc_method_handler(self._guarded(path, call))
         self._server = grpc.server(
             ThreadPoolExecutor(MAX_CALLS, "call"),
             options=transport.SERVER_OPTIONS,
@@ -60,16 +70,33 @@ class RoleServer:
         """Refuse new calls, and give running ones `grace` seconds."""
         self._server.stop(grace).wait()
 
-    def _guarded(self, call: Call) -> Call:
+    def _guarded(self, path: str, handle: Handler) -> Callable[[Any, Any], Iterator[bytes]]:
         def guarded(request: Any, context: grpc.ServicerContext) -> Iterator[bytes]:
             self._on_call(context)
+            call, began = Call(context, request_id(context.invocation_metadata())), time.monotonic()
+            fault: BaseException | None = GeneratorExit()
             try:
-                yield from call(request, context)
+                yield from handle(request, call)
+                context.set_trailing_metadata([(transport.REPORT, call.report.SerializeToString())])
+                fault = None
             except Exception as error:
                 if context.is_active():
-                    code, text, metadata = status_of(error)
-                    context.set_code(code)
-                    context.set_details(text)
-                    context.set_trailing_metadata(metadata)
+                    fault = error
+                    _refuse(request, context, error)
+            finally:
+                if fault or path not in (transport.PULSE, transport.COLLECT):
+                    log_call(self._name, path, call.request_id, time.monotonic() - began, fault)
+                # An error's traceback holds this frame, and with it the tensors.
+                del fault
 
         return guarded
+
+
+def _refuse(request: Any, context: grpc.ServicerContext, error: Exception) -> None:
+    # A caller whose write fails would lose the reason, so it is heard out first.
+    with suppress(grpc.RpcError):
+        deque(() if isinstance(request, bytes) else request, maxlen=0)
+    code, text, metadata = status_of(error)
+    context.set_code(code)
+    context.set_details(text)
+    context.set_trailing_metadata(metadata)

@@ -1,4 +1,4 @@
-"""Latents between torch and the wire, with no cast, and no copy on a CPU."""
+"""Latents between torch and the wire."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,6 +7,7 @@ from torch import Tensor
 
 from latentcast.contract.latent import Latent
 from latentcast.contract.pipeline import Pipeline
+from latentcast.runtime.raw import from_bytes, to_bytes
 from latentcast.wire.chunks import Piece
 from latentcast.wire.streams import latent_forms, receive_latents, send_latent
 
@@ -15,7 +16,7 @@ def write_latents(pipeline: Pipeline, latents: Iterable[Latent[Tensor]]) -> Iter
     """Tensors that are not stepped go with the first latent only."""
     for index, latent in enumerate(latents):
         raw = {
-            name: latent.tensors[name].cpu().reshape(-1).view(torch.uint8).numpy()
+            name: to_bytes(latent.tensors[name])
             for name in latent_forms(pipeline, latent.header, whole=index == 0)
         }
         yield from send_latent(pipeline, Latent(latent.header, raw))
@@ -27,8 +28,5 @@ def read_latents(
     """Whole latents on `device`. What came only once is moved there only once."""
     tensors: dict[str, Tensor] = {}
     for latent in receive_latents(pipeline, pieces):
-        forms = latent_forms(pipeline, latent.header)
-        for name, raw in latent.tensors.items():
-            dtype, shape = forms[name]
-            tensors[name] = torch.from_numpy(raw).view(getattr(torch, dtype)).view(shape).to(device)
+        tensors |= {name: x.to(device) for name, x in from_bytes(pipeline, latent).items()}
         yield Latent(latent.header, dict(tensors))

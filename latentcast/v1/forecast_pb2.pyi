@@ -65,16 +65,29 @@ class Start(_message.Message):
     def __init__(self, init_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_latent_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class Layout(_message.Message):
-    __slots__ = ("pipeline", "leads", "quantities", "grid")
+    __slots__ = ("pipeline", "leads", "quantities", "grid", "init_times", "missing", "provenance")
+    class ProvenanceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     PIPELINE_FIELD_NUMBER: _ClassVar[int]
     LEADS_FIELD_NUMBER: _ClassVar[int]
     QUANTITIES_FIELD_NUMBER: _ClassVar[int]
     GRID_FIELD_NUMBER: _ClassVar[int]
+    INIT_TIMES_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    PROVENANCE_FIELD_NUMBER: _ClassVar[int]
     pipeline: _pipeline_pb2.Record
     leads: _containers.RepeatedCompositeFieldContainer[_duration_pb2.Duration]
     quantities: _containers.RepeatedCompositeFieldContainer[_pipeline_pb2.Quantity]
     grid: _latent_pb2.Grid
-    def __init__(self, pipeline: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., leads: _Optional[_Iterable[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]]] = ..., quantities: _Optional[_Iterable[_Union[_pipeline_pb2.Quantity, _Mapping]]] = ..., grid: _Optional[_Union[_latent_pb2.Grid, _Mapping]] = ...) -> None: ...
+    init_times: _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]
+    missing: _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]
+    provenance: _containers.ScalarMap[str, str]
+    def __init__(self, pipeline: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., leads: _Optional[_Iterable[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]]] = ..., quantities: _Optional[_Iterable[_Union[_pipeline_pb2.Quantity, _Mapping]]] = ..., grid: _Optional[_Union[_latent_pb2.Grid, _Mapping]] = ..., init_times: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., provenance: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("init_time", "lead", "values")

@@ -36,6 +36,11 @@ class Form(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape) * _ITEM_BYTES[self.dtype]
 
+    @property
+    def messages(self) -> int:
+        """How many `send` makes of it."""
+        return -(-self.size // CHUNK_BYTES)
+
     def announce(self, name: str) -> latent_pb2.Tensor:
         return latent_pb2.Tensor(name=name, dtype=self.dtype, shape=self.shape)
 

@@ -14,6 +14,7 @@ from latentcast.fields import Quantity
 from latentcast.grids import Grid, LatLonGrid, ProjectedGrid
 from latentcast.plan import Plan, Request
 from latentcast.schema import Schema
+from latentcast.selection import Selection
 from latentcast.v1 import forecast_pb2, latent_pb2, pipeline_pb2
 
 
@@ -89,8 +90,7 @@ def write_request(request: Request) -> forecast_pb2.Request:
     return forecast_pb2.Request(lead=request.lead, every=request.every, selection=selection)
 
 
-def read_request(message: forecast_pb2.Request) -> Request:
-    chosen = message.selection
+def read_selection(chosen: forecast_pb2.Selection) -> Selection:
     selection: dict[str, Any] = {
         "variables": tuple(chosen.variables) or None,
         "levels": tuple(chosen.levels) or None,
@@ -99,10 +99,14 @@ def read_request(message: forecast_pb2.Request) -> Request:
         selection["area"] = _scalars(chosen.area)
     if chosen.HasField("points"):
         selection["points"] = {key: tuple(each) for key, each in _scalars(chosen.points).items()}
+    return Selection.checked(selection, "The selection")
+
+
+def read_request(message: forecast_pb2.Request) -> Request:
     document = {
         "lead": read_duration(message.lead),
         "every": read_duration(message.every) if message.HasField("every") else None,
-        "selection": selection,
+        "selection": read_selection(message.selection),
     }
     return Request.checked(document, "The request")
 

@@ -20,10 +20,13 @@ MAX_MEMBERS = 256
 """In one latent."""
 
 
-def send_start(start: Start) -> Iterator[bytes]:
+def announce_start(start: Start) -> forecast_pb2.Start:
     tensors = [Form(x.dtype.name, x.shape).announce(name) for name, x in start.values.items()]
-    message = forecast_pb2.Start(init_time=start.init_time, tensors=tensors)
-    return send(gateway_pb2.ForecastRequest(start=message), start.values.values())
+    return forecast_pb2.Start(init_time=start.init_time, tensors=tensors)
+
+
+def send_start(start: Start) -> Iterator[bytes]:
+    return send(gateway_pb2.ForecastRequest(start=announce_start(start)), start.values.values())
 
 
 def start_forms(pipeline: Pipeline, start: forecast_pb2.Start) -> dict[str, Form]:
@@ -54,13 +57,29 @@ def latent_forms(pipeline: Pipeline, header: LatentHeader, whole: bool = True) -
     }
 
 
-def send_latent(pipeline: Pipeline, latent: Latent[Bytes]) -> Iterator[bytes]:
+def announce_latent(pipeline: Pipeline, latent: Latent[Bytes]) -> latent_pb2.Latent:
     forms = latent_forms(pipeline, latent.header)
-    message = latent_pb2.Latent(
-        header=write_header(latent.header),
-        tensors=[forms[name].announce(name) for name in latent.tensors],
-    )
-    return send(latent_pb2.LatentPiece(latent=message), latent.tensors.values())
+    tensors = [forms[name].announce(name) for name in latent.tensors]
+    return latent_pb2.Latent(header=write_header(latent.header), tensors=tensors)
+
+
+def send_latent(pipeline: Pipeline, latent: Latent[Bytes]) -> Iterator[bytes]:
+    piece = latent_pb2.LatentPiece(latent=announce_latent(pipeline, latent))
+    return send(piece, latent.tensors.values())
+
+
+def admit_latent(
+    pipeline: Pipeline, latent: latent_pb2.Latent, whole: bool = True
+) -> tuple[LatentHeader, dict[str, Form]]:
+    """What an announced latent holds, if this pipeline made it."""
+    header = read_header(latent.header)
+    pipeline.admit(header)
+    _check_time(header.init_time)
+    if not 0 < len(header.members) <= MAX_MEMBERS:
+        raise LimitError(f"A latent must hold 1 to {MAX_MEMBERS} members.")
+    if not timedelta(0) <= header.lead <= MAX_LEAD:
+        raise LimitError(f"A latent's lead must be from 0 to {MAX_LEAD.days} days.")
+    return header, agreed(latent.tensors, latent_forms(pipeline, header, whole), "The latent")
 
 
 def receive_latents(pipeline: Pipeline, pieces: Iterable[Piece]) -> Iterator[Latent[Bytes]]:
@@ -71,15 +90,7 @@ def receive_latents(pipeline: Pipeline, pieces: Iterable[Piece]) -> Iterator[Lat
             if first.data:
                 raise InputError("Data came that no latent had announced.")
             continue
-        header = read_header(first.message.latent.header)
-        pipeline.admit(header)
-        _check_time(header.init_time)
-        if not 0 < len(header.members) <= MAX_MEMBERS:
-            raise LimitError(f"A latent must hold 1 to {MAX_MEMBERS} members.")
-        if not timedelta(0) <= header.lead <= MAX_LEAD:
-            raise LimitError(f"A latent's lead must be from 0 to {MAX_LEAD.days} days.")
-        expected = latent_forms(pipeline, header, whole)
-        forms = agreed(first.message.latent.tensors, expected, "The latent")
+        header, forms = admit_latent(pipeline, first.message.latent, whole)
         yield Latent(header, receive(forms, first, rest))
         whole = False
 
@@ -90,15 +101,19 @@ def send_frame(frame: Frame) -> Iterator[bytes]:
     return send(forecast_pb2.FramePiece(frame=message), [frame.values])
 
 
-def receive_frames(plan: Plan, init_time: datetime, pieces: Iterator[Piece]) -> Iterator[Frame]:
-    """Every lead of one start, and nothing but those."""
-    form = Form("float32", (1, len(plan.quantities), *plan.selection.domain.shape))
-    for lead in plan.leads:
-        first = next(pieces, None)
-        if first is None or _times(first.message.frame) != (init_time, lead):
-            raise UnavailableError("The server's forecast ended early or out of turn. Try again.")
-        forms = agreed([first.message.frame.values], {"values": form}, "The server's frame")
-        yield Frame(init_time, lead, _floats(receive(forms, first, pieces)["values"], form))
+def frame_form(plan: Plan) -> Form:
+    return Form("float32", (1, len(plan.selection.quantities), *plan.selection.domain.shape))
+
+
+def receive_frame(
+    plan: Plan, init_time: datetime, lead: timedelta, pieces: Iterator[Piece]
+) -> Frame:
+    """That very lead of that start, and nothing else."""
+    form, first = frame_form(plan), next(pieces, None)
+    if first is None or _times(first.message.frame) != (init_time, lead):
+        raise UnavailableError("The server's forecast ended early or out of turn. Try again.")
+    forms = agreed([first.message.frame.values], {"values": form}, "The server's frame")
+    return Frame(init_time, lead, _floats(receive(forms, first, pieces)["values"], form))
 
 
 def _times(frame: forecast_pb2.Frame) -> tuple[datetime, timedelta]:

@@ -1,5 +1,6 @@
 """The settings that every connection shares, and the names of the calls."""
 
+import ipaddress
 import re
 from typing import Any
 
@@ -42,27 +43,50 @@ SERVER_OPTIONS = [
 ]
 
 DESCRIBE = "/latentcast.v1.Gateway/Describe"
+LIST = "/latentcast.v1.Gateway/List"
+FIND = "/latentcast.v1.Gateway/Find"
 FORECAST = "/latentcast.v1.Gateway/Forecast"
+WRITE = "/latentcast.v1.Gateway/Write"
+ENCODE_ONE = "/latentcast.v1.Gateway/Encode"
+ADVANCE_ONE = "/latentcast.v1.Gateway/Advance"
+DECODE_ONE = "/latentcast.v1.Gateway/Decode"
+DEPLOY = "/latentcast.v1.Gateway/Deploy"
 ENCODE = "/latentcast.v1.Encoder/Encode"
 ADVANCE = "/latentcast.v1.Processor/Advance"
 DECODE = "/latentcast.v1.Decoder/Decode"
 WARM = "/latentcast.v1.Replica/Warm"
 COLLECT = "/latentcast.v1.Replica/Collect"
+PULSE = "/latentcast.v1.Replica/Pulse"
 
 LEASE = "latentcast-lease"
 """The metadata key under which a call takes up its lease on a replica."""
+REQUEST_ID = "x-request-id"
+REPORT = "latentcast-report-bin"
 
 
 def checked_address(address: str) -> str:
     match = re.fullmatch(
-        r"(?:(?:grpc|http)://)?(([\w.-]+|\[[\w:.]+\]):(\d{1,5}))/?", address.strip()
+        r"(?:(?:grpcs?|http)://)?(([\w.-]+|\[[\w:.]+\]):(\d{1,5}))/?", address.strip()
     )
     if not match or not 0 < int(match[3]) < 1 << 16:
         raise InputError(f"Cannot read {address!r} as an address. Write HOST:PORT.")
     return match[1]
 
 
-def listen(server: Any, handlers: dict[str, grpc.RpcMethodHandler], host: str, port: int) -> str:
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def listen(
+    server: Any,
+    handlers: dict[str, grpc.RpcMethodHandler],
+    host: str,
+    port: int,
+    tls: grpc.ServerCredentials | None = None,
+) -> str:
     """Give a server its calls, by path, and its port; 0 picks a free one. Returns the address.
 
     Handlers take and give bytes, so that tensors need not be copied through protobuf.
@@ -72,7 +96,9 @@ def listen(server: Any, handlers: dict[str, grpc.RpcMethodHandler], host: str, p
         generic = grpc.method_handlers_generic_handler(service, {method: handler})
         server.add_generic_rpc_handlers([generic])
     host = f"[{host}]" if ":" in host else host
+    address = f"{host}:{port}"
     try:
-        return f"{host}:{server.add_insecure_port(f'{host}:{port}')}"
+        bound = server.add_secure_port(address, tls) if tls else server.add_insecure_port(address)
     except RuntimeError:
         raise UnavailableError(f"Cannot listen on {host}:{port}. Choose another port.") from None
+    return f"{host}:{bound}"

@@ -45,7 +45,7 @@ def encode(stack, pipeline):
     record = write_record(pipeline.record)
     request = services_pb2.EncodeRequest(pipeline=record, **start_fields(start_of(pipeline)))
     address = stack.servers["encoder"].address
-    return call(address, transport.ENCODE, [request], latent_pb2.LatentPiece)[1:]
+    return call(address, transport.ENCODE, [request], latent_pb2.LatentPiece)
 
 
 def advance(stack, pipeline, pieces, leads=(SIX,)):

@@ -1,0 +1,103 @@
+"""The operator's sources and output location. A caller gives names, and never a path."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, asynccontextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+from latentcast.contract.start import Start
+from latentcast.errors import InputError, LimitError, NotFoundError
+from latentcast.frames import Frame, Layout
+from latentcast.job import Job
+from latentcast.outputs import open_output
+from latentcast.plan import Plan
+from latentcast.starts import Starts
+from latentcast.times import MAX_STARTS, parse_starts
+from latentcast.v1 import forecast_pb2
+from latentcast.v1.gateway_pb2 import NamedSource
+from latentcast.wire.chunks import Form
+from latentcast.wire.status import ForbiddenError
+from latentcast_gateway.conductor import Arrays
+from latentcast_gateway.dispatch import Origin, Origins
+from latentcast_gateway.metrics import Metrics
+from latentcast_gateway.settings import Settings
+
+T = TypeVar("T")
+Writer = Callable[[Frame, dict[str, str]], Awaitable[None]]
+
+_FORMATS = ("zarr", "nc", "grib2", "csv")
+
+
+class Files:
+    def __init__(self, settings: Settings, metrics: Metrics) -> None:
+        self.sources, self._output, self._metrics = settings.sources, settings.output, metrics
+        # One, because the libraries behind NetCDF and GRIB are not safe in two threads.
+        self._thread = ThreadPoolExecutor(1, "files")
+
+    async def find(self, plan: Plan, source: NamedSource) -> Job:
+        if (inputs := self.sources.get(source.name.strip().lower())) is None:
+            raise NotFoundError(
+                f"This server has no source {source.name[:100]!r}. "
+                f"It has: {', '.join(self.sources) or 'none'}."
+            )
+
+        def find() -> Job:
+            times: list[datetime] = []
+            for text in source.init:
+                times += parse_starts(text[:200])
+                if len(times) > MAX_STARTS:
+                    raise LimitError(f"A request may have {MAX_STARTS:,} starts. Ask for fewer.")
+            starts = Starts.find(plan.pipeline, inputs, times or None, source.encoder or None)
+            return Job(plan, starts, None)
+
+        return await self._run("find", find)
+
+    def origins(self, job: Job) -> Origins:
+        times = iter(job.starts.times)
+        tensors = [
+            Form("float32", (1, len(m.fields), *m.grid.shape)).announce(m.digest)
+            for m in (feed.encoder for feed in job.starts.feeds.values())
+        ]
+
+        async def origin(_: object) -> Origin | None:
+            if (time := next(times, None)) is None:
+                return None
+
+            async def fetch(forms: dict[str, Form]) -> Arrays:
+                start: Start = await self._run("read", job.read, time)
+                return [start.values[digest] for digest in forms]
+
+            return Origin(forecast_pb2.Start(init_time=time, tensors=tensors), fetch)
+
+        return origin
+
+    @asynccontextmanager
+    async def writing(self, layout: Layout, format: str) -> AsyncIterator[tuple[str, Writer]]:
+        """Yields the output's name and its writer. The output appears only if all goes well."""
+        if self._output is None:
+            raise ForbiddenError("This server writes no forecasts. Its operator can set `output`.")
+        if (suffix := format.strip().lower().lstrip(".") or "zarr") not in _FORMATS:
+            raise InputError(f"The format must be one of {', '.join(_FORMATS)}.")
+        name = f"{layout.init_times[0]:%Y%m%dT%H%M}-{secrets.token_hex(8)}.{suffix}"
+        target, stack = f"{self._output.rstrip('/')}/{name}", ExitStack()
+        try:
+            output = await self._run(
+                "write", lambda: stack.enter_context(open_output(target, layout))
+            )
+
+            def write(frame: Frame, provenance: dict[str, str]) -> None:
+                output.record(provenance)
+                output.write(frame)
+
+            yield name, lambda frame, provenance: self._run("write", write, frame, provenance)
+        except BaseException as error:
+            self._thread.submit(stack.__exit__, type(error), error, None)
+            raise
+        await asyncio.shield(self._run("write", stack.close))
+
+    async def _run(self, stage: str, work: Callable[..., T], *arguments: Any) -> T:
+        with self._metrics.stage_seconds.labels(stage).time():
+            return await asyncio.wrap_future(self._thread.submit(work, *arguments))

@@ -1,0 +1,175 @@
+"""The gateway's calls to replicas, and its watch for replicas that hang."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import timedelta
+from functools import lru_cache, partial
+from typing import Any
+
+import grpc
+from google.protobuf.duration_pb2 import Duration
+
+from latentcast.contract.manifest import Role
+from latentcast.contract.pipeline import Pipeline
+from latentcast.errors import UnavailableError
+from latentcast.services.peers import Lease, Peers
+from latentcast.v1.services_pb2 import Report
+from latentcast.wire import transport
+from latentcast.wire.messages import write_record
+from latentcast.wire.status import calling
+from latentcast_gateway.caller import REQUEST_ID
+from latentcast_gateway.metrics import Metrics
+from latentcast_gateway.settings import Settings
+
+_PULSE_SECONDS = 5
+_ANSWER_SECONDS = 30
+"""A replica answers a pulse even during a step, so one that is silent this long is frozen."""
+
+
+class Replicas:
+    def __init__(self, peers: Peers, settings: Settings, metrics: Metrics) -> None:
+        self.peers, self.metrics, self.fused = peers, metrics, settings.fused
+        connect = partial(grpc.aio.insecure_channel, options=transport.CHANNEL_OPTIONS)
+        self.channel = lru_cache(256)(connect)
+        self.hung: set[str] = set()
+        self._hang_seconds = settings.limits.hang_seconds
+        self._attempts: set[Attempt] = set()
+
+    async def warm(self, pipeline: Pipeline) -> int:
+        """Have every replica load its parts. Returns how many there are."""
+        record = write_record(pipeline.record).SerializeToString()
+
+        async def warm(role: Role) -> int:
+            async with self.attempt(pipeline) as attempt:
+                # This wakes a role that has been scaled to nothing.
+                await attempt.lease(role)
+                addresses = await asyncio.to_thread(self.peers.everyone, role)
+                calls = [
+                    await attempt.call(Lease(role, a), transport.WARM, [record]) for a in addresses
+                ]
+                with attempt.hearing(role):
+                    for call in calls:
+                        await call.read()
+            return len(addresses)
+
+        roles: list[Role] = ["encoder", "processor", "decoder"]
+        return sum(await asyncio.gather(*map(warm, roles[:2] if self.fused else roles)))
+
+    @asynccontextmanager
+    async def attempt(self, pipeline: Pipeline) -> AsyncIterator["Attempt"]:
+        attempt, sound = Attempt(self, pipeline), True
+        self._attempts.add(attempt)
+        try:
+            yield attempt
+        except UnavailableError:
+            sound = False
+            raise
+        finally:
+            self._attempts.discard(attempt)
+            attempt.end(sound)
+
+    async def watch(self) -> None:
+        """For ever: feel the pulse of each replica that is in use, or that hung before."""
+        while True:
+            await asyncio.sleep(min(_PULSE_SECONDS, self._hang_seconds / 2))
+            used = {lease.address for attempt in self._attempts for lease, _ in attempt.calls}
+            await asyncio.gather(*map(self._pulse, used | self.hung))
+
+    async def _pulse(self, address: str) -> None:
+        limit = Duration()
+        limit.FromTimedelta(timedelta(seconds=self._hang_seconds))
+        pulse = self.channel(address).unary_unary(transport.PULSE)
+        try:
+            await pulse(limit.SerializeToString(), timeout=min(_ANSWER_SECONDS, self._hang_seconds))
+        except grpc.aio.AioRpcError as error:
+            # Calls to a replica that has died fail by themselves.
+            if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+                self.hung.add(address)
+                for attempt in self._attempts:
+                    attempt.leave(address)
+                return
+        self.hung.discard(address)
+
+
+class Attempt:
+    """One try at a job: its leases and its calls, which all end with it."""
+
+    def __init__(self, replicas: Replicas, pipeline: Pipeline) -> None:
+        self._replicas, self._pipeline = replicas, pipeline
+        self._leases: dict[Role, Lease] = {}
+        self.calls: list[tuple[Lease, Any]] = []
+        self._hung: Role | None = None
+
+    async def lease(self, role: Role) -> Lease:
+        """Take them in the order of the roles, so that no two jobs wait for each other."""
+        home = "processor" if role == "decoder" and self._replicas.fused else role
+        if home not in self._leases:
+            with self._replicas.metrics.stage_seconds.labels(f"{home} queue").time():
+                self._leases[home] = await self._replicas.peers.lease(home)
+        lease = self._leases[home]
+        if lease.address in self._replicas.hung:
+            raise _hangs(home)
+        return Lease(role, lease.address, lease.metadata)
+
+    async def call(self, lease: Lease, path: str, messages: Iterable[bytes]) -> Any:
+        """Send all of `messages`. The replies are the caller's to read, within `hearing`."""
+        channel = self._replicas.channel(lease.address)
+        metadata = (*lease.metadata, (transport.REQUEST_ID, REQUEST_ID.get()))
+        messages = iter(messages)
+        first, second = next(messages), next(messages, None)
+        if second is None:
+            self.calls.append((lease, channel.unary_stream(path)(first, metadata=metadata)))
+            return self.calls[-1][1]
+        call = channel.stream_stream(path)(metadata=metadata)
+        self.calls.append((lease, call))
+        # If the call has ended already, reading gives the reason.
+        with self.hearing(lease.role), suppress(asyncio.InvalidStateError):
+            for part in (first, second), messages:
+                for message in part:
+                    await call.write(message)
+            await call.done_writing()
+        return call
+
+    @contextmanager
+    def hearing(self, role: Role) -> Iterator[None]:
+        try:
+            with calling(f"the {role}"):
+                yield
+        except asyncio.CancelledError:
+            # gRPC raises this for a call that `leave` cancelled, too.
+            task = asyncio.current_task()
+            if self._hung and task and not task.cancelling():
+                raise _hangs(self._hung) from None
+            raise
+
+    def release(self, role: Role) -> None:
+        """Pass on the lease of a role whose part is done."""
+        self._replicas.peers.release(self._leases.pop(role))
+
+    async def report(self) -> None:
+        """Once all replies are read: count what each replica did."""
+        for lease, call in self.calls:
+            if raw := dict(tuple(await call.trailing_metadata() or ())).get(transport.REPORT):
+                self._replicas.metrics.report(self._pipeline, lease.role, Report.FromString(raw))
+
+    def leave(self, address: str) -> None:
+        for lease, call in self.calls:
+            if lease.address == address and not call.done():
+                self._hung = lease.role
+        if self._hung:
+            for _, call in self.calls:
+                call.cancel()
+
+    def end(self, sound: bool) -> None:
+        for _, call in self.calls:
+            call.cancel()
+        for lease in self._leases.values():
+            if sound:
+                self._replicas.peers.release(lease)
+            else:
+                lease.end()
+
+
+def _hangs(role: Role) -> UnavailableError:
+    return UnavailableError(f"The {role} hangs. Try again.")
