@@ -62,13 +62,19 @@ def run(args: argparse.Namespace) -> None:
     else:
         forecaster = latentcast.Forecaster(args.pipeline or DEFAULT_PIPELINE)
     job = forecaster.write(
-        args.inputs, args.lead, args.output, overwrite=args.overwrite, progress=True, **options
+        args.inputs,
+        args.lead,
+        args.output,
+        overwrite=args.overwrite,
+        skip_existing=args.skip_existing,
+        progress=True,
+        **options,
     )
     times, missing = job.starts.times, job.starts.missing
     starts = format_time(times[0]) if len(times) == 1 else f"{len(times)} starts"
     encoders = job.provenance()["encoder"].replace(", ", " + ")
     print(
-        f"Wrote {args.output}: {format_duration(job.plan.leads[-1])} from {starts}, "
+        f"{'In' if args.skip_existing else 'Wrote'} {args.output}: {format_duration(job.plan.leads[-1])} from {starts}, "
         f"by {job.plan.pipeline.record.name} with {encoders}."
     )
     if missing:
