@@ -13,6 +13,7 @@ from typing import Any
 import psutil
 
 from latentcast.errors import UnavailableError
+from latentcast_cli.serve_config import MAX_REPLICAS, roles_of
 
 LOOPBACK = "127.0.0.1"
 
@@ -55,7 +56,7 @@ def start_ray(folder: Path, gpus: int) -> None:
             num_cpus=min(os.cpu_count() or 1, 3),
             num_gpus=gpus,
             # Looking for TPUs can also ask for cloud metadata.
-            resources={"TPU": 0},
+            resources={"TPU": 0} | dict.fromkeys(roles_of(fused=False), MAX_REPLICAS),
             object_store_memory=_OBJECT_STORE_BYTES,
             include_dashboard=False,
             logging_level=logging.ERROR,

@@ -1,19 +1,87 @@
 """The Ray Serve configuration, as data in the form of a RayService's `serveConfigV2`."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
+
+import pydantic
+
+from latentcast.contract.manifest import Role
+from latentcast.errors import InputError
+from latentcast.schema import Schema
 
 MAX_ONGOING = 16
 """Calls that one replica takes at once. They share its compute a step at a time."""
+MAX_REPLICAS = 1000
 
 
-def serve_config(fused: bool, threads: int, gpus: int) -> dict[str, Any]:
-    """One replica of each role, with `threads` torch threads each, sharing `gpus` GPUs.
+class Scaling(Schema):
+    """How many replicas a role has, and what each gets. The first five names are Serve's."""
+
+    min_replicas: int = pydantic.Field(1, ge=1, le=MAX_REPLICAS)
+    max_replicas: int | None = pydantic.Field(None, le=MAX_REPLICAS)
+    """By default `min_replicas`, so that the role does not scale."""
+    target_ongoing_requests: float = pydantic.Field(2, gt=0, le=MAX_ONGOING)
+    upscale_delay_s: pydantic.NonNegativeFloat = 10
+    downscale_delay_s: pydantic.NonNegativeFloat = 600
+    gpus: float | None = pydantic.Field(None, ge=0, le=1)
+    """A replica's share of one GPU."""
+    threads: pydantic.PositiveInt | None = None
+
+    @property
+    def most(self) -> int:
+        return self.min_replicas if self.max_replicas is None else self.max_replicas
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.most < self.min_replicas:
+            raise ValueError("max_replicas is below min_replicas")
+        return self
+
+
+def roles_of(fused: bool) -> list[Role]:
+    """The roles that have replicas of their own."""
+    return ["encoder", "processor"] if fused else ["encoder", "processor", "decoder"]
+
+
+def serve_config(
+    fused: bool, threads: int, gpus: int, scaling: Mapping[Role, Scaling] | None = None
+) -> dict[str, Any]:
+    """Unless `scaling` says otherwise: one replica a role, with `threads` and a share of `gpus`.
 
     It names no pipeline and no path: calls carry their parts, and the store is `LATENTCAST_HOME`.
     """
-    roles = ["encoder", "processor"] if fused else ["encoder", "processor", "decoder"]
+    roles = {role: (scaling or {}).get(role, Scaling()) for role in roles_of(fused)}
+    shares = _shares(roles, gpus)
+    return {
+        "proxy_location": "Disabled",
+        "logging_config": {"log_level": "WARNING", "enable_access_log": False},
+        "applications": [
+            _application(role, each, fused, each.threads or threads, shares[role])
+            for role, each in roles.items()
+        ],
+    }
+
+
+def _shares(roles: Mapping[Role, Scaling], gpus: int) -> dict[Role, float]:
+    """Roles with no share of their own get equal ones, with room for their most replicas."""
+    given = {role: each.gpus for role, each in roles.items() if each.gpus is not None}
+    others = sum(each.most for role, each in roles.items() if role not in given)
+    least = sum(share * roles[role].min_replicas for role, share in given.items())
+    if round(least, 4) > gpus:
+        raise InputError(f"The roles ask for {least:g} GPUs, and there are {gpus}. Lower `gpus`.")
+    if gpus and given and others:
+        raise InputError("Give `gpus` for every role, or for none to have them shared equally.")
     # Ray takes whole GPUs or a part of one, and never splits a part over two.
-    share = 100 // -(-len(roles) // gpus) / 100 if gpus else 0
+    equal = 100 // -(-others // gpus) / 100 if gpus and others else 0
+    return {role: given.get(role, equal) for role in roles}
+
+
+def _application(
+    role: Role, scaling: Scaling, fused: bool, threads: int, share: float
+) -> dict[str, Any]:
+    replicas: dict[str, Any] = {"num_replicas": scaling.min_replicas}
+    if scaling.most > scaling.min_replicas:
+        replicas = {"autoscaling_config": scaling.model_dump(exclude={"gpus", "threads"})}
     environment = {
         # Ray would set this from `num_cpus`, and results depend on it in their last bits.
         "OMP_NUM_THREADS": str(threads),
@@ -21,27 +89,19 @@ def serve_config(fused: bool, threads: int, gpus: int) -> dict[str, Any]:
         "GOMP_SPINCOUNT": "1000",
         "KMP_BLOCKTIME": "0",
     }
-    applications = [
-        {
-            "name": role,
-            "import_path": f"latentcast_{role}.app:build",
-            "route_prefix": None,
-            "args": {"fused": fused} if role == "processor" else {},
-            "runtime_env": {"env_vars": dict(environment)},
-            "deployments": [
-                {
-                    "name": role,
-                    "num_replicas": 1,
-                    "max_ongoing_requests": MAX_ONGOING,
-                    "graceful_shutdown_timeout_s": 600,
-                    "ray_actor_options": {"num_cpus": 0, "num_gpus": share},
-                }
-            ],
-        }
-        for role in roles
-    ]
+    deployment = {
+        "name": role,
+        **replicas,
+        "max_ongoing_requests": MAX_ONGOING,
+        "graceful_shutdown_timeout_s": 600,
+        # A node offers one unit of a role's resource for each replica of it that it has room for.
+        "ray_actor_options": {"num_cpus": 0, "num_gpus": share, "resources": {role: 1}},
+    }
     return {
-        "proxy_location": "Disabled",
-        "logging_config": {"log_level": "WARNING", "enable_access_log": False},
-        "applications": applications,
+        "name": role,
+        "import_path": f"latentcast_{role}.app:build",
+        "route_prefix": None,
+        "args": {"fused": fused} if role == "processor" else {},
+        "runtime_env": {"env_vars": environment},
+        "deployments": [deployment],
     }
