@@ -1,5 +1,6 @@
 """What serving costs: one hop, a whole forecast, its bytes, and many starts."""
 
+import itertools
 import multiprocessing
 import tempfile
 from collections import deque
@@ -148,11 +149,12 @@ def _send(store: str, parent: Connection) -> None:
 
 def _fourteen_days(store: Store, places: dict[str, str], rounds: int) -> Iterator[Row]:
     local = Forecaster(store=store.url)
-    analysis = _analysis(local.describe(), 1)
+    inputs = analyses(local.describe())
     with Client(places["split"]) as split, Client(places["fused"]) as fused:
-        jobs = [partial(each.forecast, analysis, "14d") for each in (local, split, fused)]
-        for job in jobs[1:]:
-            xr.testing.assert_identical(job(), jobs[0]())
+        first = next(inputs)
+        for client in split, fused:
+            xr.testing.assert_identical(client.forecast(first, "14d"), local.forecast(first, "14d"))
+        jobs = [_forecasts(each, inputs, "14d", rounds) for each in (local, split, fused)]
         baseline, *times = side_by_side(*jobs, rounds=rounds)
     for place, time, target in zip(places, times, (1.5, None), strict=True):
         yield _slowdown(f"{DEFAULT_PIPELINE}, 14 days, {place}", time, baseline, target=target)
@@ -188,14 +190,16 @@ def _last_byte(store: Store, places: dict[str, str], lead: str) -> Iterator[Row]
     local = Forecaster("mid", store=store.url)
     pipeline = local.describe()
     (encoder,) = pipeline.encoders("analysis")
-    start = Start(tiny.START, {encoder.digest: _values(pipeline, 1)})
+    # Each at a time of its own, so that none gains from an earlier one's encoding.
+    values = {encoder.digest: _values(pipeline, 1)}
+    starts = (Start(tiny.START + timedelta(days=day), values) for day in itertools.count())
     for variables in ("msl", "t@850", "u@250", "v@250"), None:
         plan = Plan.make(
             pipeline, Request(lead=parse_duration(lead), selection=Selection(variables=variables))
         )
 
         def drain(forecaster: Forecasting, plan: Plan = plan) -> None:
-            deque(forecaster._run(plan, [start]), maxlen=0)
+            deque(forecaster._run(plan, [next(starts)]), maxlen=0)
 
         with Client(places["split"], "mid") as split, Client(places["fused"], "mid") as fused:
             jobs = [partial(drain, each) for each in (local, split, fused)]
@@ -220,16 +224,37 @@ def _loopback_bytes(job: Callable[[], object]) -> int:
 
 def _many_starts(store: Store, address: str, count: int) -> Iterator[Row]:
     local = Forecaster(store=store.url)
-    analysis = _analysis(local.describe(), count)
+    analysis, inputs = _analysis(local.describe(), count), analyses(local.describe())
     times = [tiny.START + index * timedelta(hours=6) for index in range(count)]
     with Client(address) as client:
-        one, many = (
-            [partial(each.forecast, analysis, "24h", init=init) for each in (local, client)]
-            for init in (times[:1], times)
+        one = side_by_side(
+            *(_forecasts(each, inputs, "24h", 9) for each in (local, client)), rounds=9
         )
-        for starts, (baseline, time) in (1, side_by_side(*one)), (count, map(seconds, many)):
-            case = f"{DEFAULT_PIPELINE}, 24 h, split, each of {starts} in one call"
-            yield _slowdown(case, time / starts, baseline / starts)
+        many = [
+            seconds(partial(each.forecast, analysis, "24h", init=times)) for each in (local, client)
+        ]
+    for starts, (baseline, time) in (1, one), (count, many):
+        case = f"{DEFAULT_PIPELINE}, 24 h, split, each of {starts} in one call"
+        yield _slowdown(case, time / starts, baseline / starts)
+
+
+def analyses(pipeline: Pipeline) -> Iterator[xr.Dataset]:
+    """Each with values of its own, so that no forecast gains from an earlier one's encoding."""
+    first = _analysis(pipeline, 1)
+    while True:
+        analysis = first.copy(deep=True)
+        next(iter(analysis.values())).values.flat[:8] *= np.random.default_rng().uniform(
+            0.999, 1, 8
+        )
+        yield analysis
+
+
+def _forecasts(
+    forecaster: Forecasting, inputs: Iterator[xr.Dataset], lead: str, rounds: int
+) -> Callable[[], object]:
+    """A job for `side_by_side`, with its inputs made beforehand."""
+    prepared = list(itertools.islice(inputs, rounds + 1))
+    return lambda: forecaster.forecast(prepared.pop(), lead)
 
 
 def _slowdown(case: str, time: float, baseline: float, **more: Any) -> Row:

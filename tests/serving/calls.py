@@ -6,11 +6,13 @@ import grpc
 import pytest
 
 from latentcast.contract.start import Start
+from latentcast.grids import LatLonGrid
 from latentcast.v1 import forecast_pb2, latent_pb2, services_pb2
 from latentcast.wire import transport
 from latentcast.wire.messages import write_record
 from tests.support import tiny
 
+WIDE = LatLonGrid.globe(361, 720)
 SIX = timedelta(hours=6)
 REQUEST = forecast_pb2.Request(lead=SIX)
 

@@ -6,7 +6,7 @@ from latentcast.contract.pipeline import Record, Source
 from latentcast.contract.routes import Check, all_routes
 from latentcast.contract.space import Channel
 from latentcast.store import Store
-from tests.serving import stacks
+from tests.serving import calls, stacks
 from tests.support import tiny
 
 RAIN = Channel(
@@ -42,9 +42,9 @@ def _publish_blend(store, name, weight, checked):
 
 
 @pytest.fixture(scope="session")
-def server(store):
+def server(store, tmp_path_factory):
     """The real `latentcast serve`, split, with its `store`, `address` and `process`."""
-    with stacks.served(store, "--pipeline", "tiny") as server:
+    with stacks.configured(store, tmp_path_factory.mktemp("server"), "tiny") as server:
         yield server
 
 
@@ -58,6 +58,13 @@ def split(store):
 def fused(store):
     with stacks.threaded(store, store.named("tiny"), fused=True) as stack:
         yield stack
+
+
+@pytest.fixture(scope="session")
+def wide(store):
+    """Frames of 2 MB, so that each takes two messages and the windows fill within a few leads."""
+    settings = {"conv_widths": (2, 2, 2), "conv_blocks": 0, "width": 64, "decoder_layers": 0}
+    return tiny.publish_pipeline(store, "wide", grid=calls.WIDE, hours=(6,), **settings)
 
 
 @pytest.fixture(params=["split", "fused", "server"])

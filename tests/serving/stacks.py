@@ -1,17 +1,22 @@
 """Running services: the real `latentcast serve`, or the same servers as threads of this process."""
 
 import asyncio
+import json
 import os
+import secrets
 import select
+import socket
 import subprocess
 import sys
 import threading
 import time
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import cache
+from http.client import HTTPConnection
 
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 from latentcast.runtime.engine import Engine
 from latentcast.services.peers import Peers
@@ -20,20 +25,35 @@ from latentcast.store import Store
 from latentcast_gateway.server import serving
 from latentcast_gateway.settings import Settings
 
+DEPLOY_TOKEN = "token-for-deploying"
+
 
 @dataclass
 class Served:
     store: Store
     address: str
     process: psutil.Popen
+    metrics_port: int | None = None
 
 
 @dataclass
 class Threaded:
     store: Store
-    address: str
-    engines: dict[str, Engine]
-    servers: dict[str, RoleServer]
+    replicas: dict[str, list[tuple[Engine, RoleServer]]]
+    address: str = ""
+    metrics_port: int | None = None
+
+    @property
+    def engines(self):
+        """Of each role's first replica."""
+        return {role: listed[0][0] for role, listed in self.replicas.items()}
+
+    @property
+    def servers(self):
+        return {role: listed[0][1] for role, listed in self.replicas.items()}
+
+    def peers(self):
+        return {role: [s.address for _, s in listed] for role, listed in self.replicas.items()}
 
 
 def serve_command(store, *arguments):
@@ -61,28 +81,87 @@ def served(store, *arguments):
 
 
 @contextmanager
-def threaded(store, default, fused=False):
+def configured(store, folder, pipeline, **settings):
+    """`served`, with metrics, a token for deploying and these settings."""
+    port = free_port()
+    settings |= {"metrics_port": port, "deploy_token_file": deploy_token_file(folder)}
+    (folder / "settings.yaml").write_text(json.dumps(settings, default=str))
+    with served(store, "--pipeline", pipeline, "--config", folder / "settings.yaml") as server:
+        yield replace(server, metrics_port=port)
+
+
+@contextmanager
+def threaded(store, default, fused=False, replicas=1, **settings):
     """The services at configured addresses, as if in other clusters, with no Ray."""
     groups = [["processor", "decoder"]] if fused else [["processor"], ["decoder"]]
-    engines, servers = {}, {}
+    services = Threaded(store, {})
+    with ExitStack() as stack:
+        for roles in [["encoder"], *groups]:
+            engines = [Engine(store) for _ in range(replicas)]
+            servers = [RoleServer(roles, engine, Peers(services.peers())) for engine in engines]
+            for server in servers:
+                stack.callback(server.stop, 0)
+            services.replicas |= {role: list(zip(engines, servers, strict=True)) for role in roles}
+        yield stack.enter_context(gateway(services, default, fused=fused, **settings))
 
-    def peers():
-        return Peers({role: [server.address] for role, server in servers.items()})
+
+@contextmanager
+def gateway(services, default, **settings):
+    """One more gateway in front of `services`."""
 
     def wait(coroutine):
         return asyncio.run_coroutine_threadsafe(coroutine, _loop()).result()
 
-    with ExitStack() as stack:
-        for roles in [["encoder"], *groups]:
-            engine = Engine(store)
-            server = RoleServer(roles, engine, peers())
-            stack.callback(server.stop, 0)
-            engines |= dict.fromkeys(roles, engine)
-            servers |= dict.fromkeys(roles, server)
-        gateway = serving(store, default, peers(), Settings(port=0, fused=fused, drain_seconds=0))
-        address = wait(gateway.__aenter__())
-        stack.callback(lambda: wait(gateway.__aexit__(None, None, None)))
-        yield Threaded(store, address, engines, servers)
+    settings = Settings.load(**{"port": 0, "drain_seconds": 0} | settings)
+    running = serving(services.store, default, Peers(services.peers()), settings)
+    address = wait(running.__aenter__())
+    try:
+        yield replace(services, address=address, metrics_port=settings.metrics_port)
+    finally:
+        wait(running.__aexit__(None, None, None))
+
+
+def free_port():
+    """Below the range from which the system picks, so no connection takes it meanwhile."""
+    while True:
+        port = 20_000 + secrets.randbelow(10_000)
+        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
+
+
+def deploy_token_file(folder):
+    (folder / "deploy-tokens").write_text(DEPLOY_TOKEN)
+    return folder / "deploy-tokens"
+
+
+def metric(stack, name, **labels):
+    """The sum of the samples with these labels."""
+    with closing(HTTPConnection("127.0.0.1", stack.metrics_port)) as connection:
+        connection.request("GET", "/metrics")
+        families = text_string_to_metric_families(connection.getresponse().read().decode())
+    samples = (sample for each in families for sample in each.samples)
+    return sum(
+        sample.value
+        for sample in samples
+        if sample.name == f"latentcast_{name}" and labels.items() <= sample.labels.items()
+    )
+
+
+def on_step(monkeypatch, stack, pipeline, action):
+    """Call `action(server)` before each long step, on whichever replica takes it."""
+    for engine, server in stack.replicas["processor"]:
+        network = engine.networks.get(next(iter(pipeline.processors.values())))
+
+        def advance(*arguments, server=server, real=network.advance):
+            action(server)
+            return real(*arguments)
+
+        monkeypatch.setattr(network, "advance", advance)
+
+
+def replica_processes(server, role):
+    titles = ((" ".join(p.cmdline()), p) for p in alive(family(server.process)))
+    return [p for title, p in titles if title.startswith(f"ray::ServeReplica:{role}:")]
 
 
 @cache

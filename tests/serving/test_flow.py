@@ -8,20 +8,12 @@ import pytest
 
 from latentcast import Client
 from latentcast.errors import UnavailableError
-from latentcast.grids import LatLonGrid
 from latentcast.wire.transport import WINDOW_BYTES
 from tests.serving import stacks
+from tests.serving.calls import WIDE as GRID
 from tests.support import tiny
 
-GRID = LatLonGrid.globe(361, 720)
 FRAME_BYTES = 2 * 4 * GRID.rows * GRID.columns
-
-
-@pytest.fixture(scope="module")
-def wide(store):
-    """Frames and latents of 2 MB, so that the windows fill within a few leads."""
-    settings = {"conv_widths": (2, 2, 2), "conv_blocks": 0, "width": 64, "decoder_layers": 0}
-    return tiny.publish_pipeline(store, "wide", grid=GRID, hours=(6,), **settings)
 
 
 @pytest.fixture(params=["split", "fused"])
@@ -38,8 +30,8 @@ def on_step(monkeypatch, stack, pipeline, action):
 def test_a_stalled_client_stops_the_processor_and_holds_up_nobody(stack, wide, monkeypatch):
     steps = []
     on_step(monkeypatch, stack, wide, lambda: steps.append(1))
-    # A window on each of three hops, and a lead or two in hand at each stop.
-    bound = 3 * WINDOW_BYTES // FRAME_BYTES + 9
+    # A window on each of three hops, a lead or two in hand at each stop, and one buffered.
+    bound = 3 * WINDOW_BYTES // FRAME_BYTES + 10
 
     def settled():
         before = len(steps)

@@ -117,7 +117,8 @@ def test_a_bad_stream_gets_its_cause(anywhere, fields):
 
 @pytest.mark.parametrize("role", ["encoder", "processor", "decoder"])
 def test_a_service_that_is_down_is_named(store, role):
-    with stacks.threaded(store, store.named("tiny")) as stack, Client(stack.address) as client:
+    running = stacks.threaded(store, store.named("tiny"), limits={"recovery_seconds": 0.1})
+    with running as stack, Client(stack.address) as client:
         stack.servers[role].stop(0)
         with pytest.raises(UnavailableError, match=f"Cannot reach the {role}"):
             client.forecast(tiny.analysis(), "6h")

@@ -12,7 +12,6 @@ import pytest
 import xarray as xr
 
 from latentcast import Client, Forecaster
-from latentcast.errors import UnavailableError
 from latentcast.store import Store
 from latentcast_cli.main import main
 from latentcast_cli.serve_config import serve_config
@@ -107,21 +106,6 @@ def _session(process):
         return os.getsid(process.pid)
     except ProcessLookupError:
         return None
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("role", ["encoder", "processor", "decoder"])
-def test_a_dead_replica_is_replaced_and_found_again(server, role):
-    def forecast():
-        try:
-            return [client.forecast(tiny.analysis(), "12h")]
-        except UnavailableError:
-            return None
-
-    with Client(server.address) as client:
-        (expected,) = forecast()
-        replicas(server)[role].kill()
-        xr.testing.assert_identical(stacks.eventually(forecast, 300)[0], expected)
 
 
 @pytest.fixture

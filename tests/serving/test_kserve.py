@@ -1,0 +1,116 @@
+"""KServe v2, through an unmodified `tritonclient`."""
+
+from queue import SimpleQueue
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+from latentcast import Forecaster
+from tests.serving import calls, stacks
+from tests.support import tiny
+
+ANALYSIS = tiny.analysis()
+FIELDS = {"msl": ANALYSIS.msl.values[0], "t@850": ANALYSIS.t.values[0, 0]}
+
+
+def connect(stack):
+    return triton.InferenceServerClient(stack.address, channel_args=[("grpc.enable_http_proxy", 0)])
+
+
+def tensors(**given):
+    def tensor(name, value):
+        text = isinstance(value, str)
+        array = np.array([value.encode()], object) if text else value
+        datatype = triton.np_to_triton_dtype(array.dtype)
+        return triton.InferInput(name, list(array.shape), datatype).set_data_from_numpy(array)
+
+    given = {"lead": "18h", "init_time": "2024-01-01T00"} | given
+    return [tensor(name, value) for name, value in given.items() if value is not None]
+
+
+@pytest.fixture
+def expected(store):
+    return Forecaster("tiny", store=store.url).forecast(ANALYSIS, "18h").squeeze()
+
+
+def test_models_are_listed_and_described(split):
+    with connect(split) as client:
+        assert client.is_server_live() and client.is_server_ready()
+        assert client.get_server_metadata().name == "latentcast"
+        listed = {(m.name, m.version) for m in client.get_model_repository_index().models}
+        assert listed >= {("tiny", ""), ("tiny", "1"), ("twin", "1")}
+        assert client.is_model_ready("tiny", "1") and not client.is_model_ready("tiny", "2")
+        metadata = client.get_model_metadata("tiny")
+        specs = {x.name: (x.datatype, x.shape) for x in metadata.inputs}
+        assert (specs["t@850"], specs["lead"]) == (("FP32", [13, 24]), ("BYTES", [1]))
+        assert (metadata.versions, metadata.outputs[0].shape) == (["1"], [-1, 13, 24])
+        assert client.get_model_config("tiny").config.parameters["units msl"].string_value == "Pa"
+        assert "ifs/msl" in [x.name for x in client.get_model_metadata("blend").inputs]
+
+
+def test_infer_gives_the_forecast(server, expected):
+    with connect(server) as client:
+        result = client.infer("tiny", tensors(**FIELDS), request_id="7")
+        only = client.infer("tiny", tensors(**FIELDS), "1", [triton.InferRequestedOutput("t@850")])
+    np.testing.assert_array_equal(result.as_numpy("msl"), expected.msl)
+    np.testing.assert_array_equal(result.as_numpy("latitude"), expected.latitude)
+    assert result.as_numpy("lead_time").tolist() == [21600, 43200, 64800]
+    assert result.get_response().id == "7"
+    assert result.get_response().parameters["pipeline"].string_param == "tiny@1"
+    np.testing.assert_array_equal(only.as_numpy("t@850"), expected.t)
+    assert only.as_numpy("msl") is None
+
+
+def test_a_stream_gives_each_lead_and_outlasts_a_refusal(split, expected):
+    replies = SimpleQueue()
+    with connect(split) as client:
+        client.start_stream(lambda result, error: replies.put(result or error))
+        client.async_stream_infer("tiny", tensors(**FIELDS, lead="90min"))
+        client.async_stream_infer("tiny", tensors(**FIELDS))
+        refusal, *leads = (replies.get(timeout=60) for _ in range(4))
+    assert "cannot be reached" in refusal.message()
+    np.testing.assert_array_equal(np.concatenate([x.as_numpy("msl") for x in leads]), expected.msl)
+    finals = [x.get_response().parameters["triton_final_response"].bool_param for x in leads]
+    assert finals == [False, False, True]
+
+
+def test_a_blend_and_a_named_source(split, expected, tmp_path):
+    ANALYSIS.to_netcdf(tmp_path / "in.nc")
+    sources = {"era": str(tmp_path / "in.nc")}
+    both = {f"{source}/{name}": x for source in ("ifs", "gfs") for name, x in FIELDS.items()}
+    with (
+        stacks.gateway(split, split.store.named("tiny"), sources=sources) as stack,
+        connect(stack) as client,
+    ):
+        named = client.infer("tiny", tensors(source="era", init_time=None))
+        blended = client.infer("blend", tensors(**both))
+    np.testing.assert_array_equal(named.as_numpy("msl"), expected.msl)
+    local = Forecaster("blend", store=split.store.url)
+    wanted = local.forecast({"gfs": ANALYSIS, "ifs": ANALYSIS}, "18h").msl.squeeze()
+    np.testing.assert_array_equal(blended.as_numpy("msl"), wanted)
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "status", "text"),
+    [
+        ("wide", {"lead": "10d"}, "RESOURCE_EXHAUSTED", "one message may hold 64.0 MiB"),
+        ("nothing", FIELDS, "NOT_FOUND", "no pipeline nothing"),
+        ("tiny", {"msl": FIELDS["msl"]}, "INVALID_ARGUMENT", "lacks the inputs t@850"),
+        ("tiny", FIELDS | {"msl": FIELDS["msl"].T}, "INVALID_ARGUMENT", "shape [13, 24], not"),
+        ("tiny", FIELDS | {"msl": np.float64(FIELDS["msl"])}, "INVALID_ARGUMENT", "not FP64"),
+        ("tiny", FIELDS | {"z": FIELDS["msl"]}, "INVALID_ARGUMENT", "no input 'z'"),
+        ("tiny", FIELDS | {"init_time": None}, "INVALID_ARGUMENT", "Give the input init_time"),
+        ("tiny", FIELDS | {"lead": "72"}, "INVALID_ARGUMENT", "has no unit"),
+    ],
+)
+def test_a_refusal_comes_before_any_compute(split, wide, monkeypatch, model, given, status, text):
+    if model == "wide":
+        given = given | {name: np.full(calls.WIDE.shape, x[0, 0]) for name, x in FIELDS.items()}
+    seen = []
+    monkeypatch.setattr(split.servers["encoder"], "_on_call", seen.append)
+    with connect(split) as client, pytest.raises(InferenceServerException) as caught:
+        client.infer(model, tensors(**given))
+    assert (caught.value.status(), seen) == (f"StatusCode.{status}", [])
+    assert text in caught.value.message()
