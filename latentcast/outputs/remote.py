@@ -21,6 +21,7 @@ from fsspec.implementations.local import LocalFileSystem
 from latentcast.errors import AlreadyExistsError, InputError, LatentcastError, UnavailableError
 from latentcast.outputs.destination import Destination, LocalDestination
 from latentcast.outputs.writer import PROVENANCE_SUFFIX
+from latentcast.store.folder import create_object
 
 CLAIM_SECONDS = 120
 _BATCH = 32
@@ -119,14 +120,14 @@ class RemoteDestination(Destination):
     def _take_claim(self) -> bool:
         """Take the claim, waiting for an abandoned one to lapse. Say whether there was one."""
         try:
-            self._write_claim("create")
+            create_object(self._fs, self._claim, self._fresh_claim())
         except FileExistsError:
             holder = self._holder()
             if holder and holder["token"] != self._token:
                 time.sleep(min(max(holder["time"] + CLAIM_SECONDS - time.time(), 0), CLAIM_SECONDS))
                 if self._holder() != holder:
                     raise self._rival() from None
-            self._write_claim("overwrite")
+            self._fs.pipe_file(self._claim, self._fresh_claim())
             if holder and re.fullmatch(r"\w{16}", holder["token"]):
                 with suppress(FileNotFoundError):
                     self._fs.rm_file(f"{self._path}.{holder['token']}")
@@ -139,14 +140,13 @@ class RemoteDestination(Destination):
             return dict(json.loads(self._fs.cat_file(self._claim)))
         return None
 
-    def _write_claim(self, mode: str) -> None:
-        claim = json.dumps({"token": self._token, "time": time.time()})
-        self._fs.pipe_file(self._claim, claim.encode(), mode=mode)
+    def _fresh_claim(self) -> bytes:
+        return json.dumps({"token": self._token, "time": time.time()}).encode()
 
     def _renew_claim(self) -> None:
         if (self._holder() or {}).get("token") != self._token:
             raise self._rival()
-        self._write_claim("overwrite")
+        self._fs.pipe_file(self._claim, self._fresh_claim())
 
     def _rival(self) -> AlreadyExistsError:
         return AlreadyExistsError(f"Another run is writing {self.name}. Choose another name.")

@@ -1,5 +1,6 @@
 """A folder, local or at an fsspec URL, whose files are written once and appear whole."""
 
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -47,7 +48,7 @@ class Folder:
                 _link_into_place(Path(self._root, path), content)
             else:
                 with self._reaching():
-                    self._fs.pipe_file(f"{self._root}/{path}", content, mode="create")
+                    create_object(self._fs, f"{self._root}/{path}", content)
         except FileExistsError:
             return False
         return True
@@ -66,6 +67,17 @@ class Folder:
             raise UnavailableError(
                 f"Cannot use the store {self.name}: {cause}. Check the URL and your access to it."
             ) from error
+
+
+def create_object(filesystem: fsspec.AbstractFileSystem, path: str, content: bytes) -> None:
+    """A conditional write, which raises `FileExistsError` if the name is taken."""
+    try:
+        filesystem.pipe_file(path, content, mode="create")
+    except OSError as error:
+        # s3fs knows the refusal only by a detail that AWS adds, and other S3 servers do not.
+        if error.errno == errno.EINVAL and filesystem.exists(path):
+            raise FileExistsError(path) from error
+        raise
 
 
 def _link_into_place(path: Path, content: bytes) -> None:

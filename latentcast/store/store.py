@@ -100,7 +100,7 @@ class Store:
         return Pipeline(record=record, manifests=manifests)
 
     def publish_pipeline(self, name: str, record: Record) -> Pipeline:
-        content = format_pipeline(record).encode()
+        content = format_pipeline(self.load(record).record).encode()
         refs = (f"{name}@{version}" for version in self._free_versions("pipelines", name))
         return self.named(next(r for r in refs if self.home.create(f"pipelines/{r}.yaml", content)))
 
