@@ -4,6 +4,7 @@ import shutil
 import uuid
 from pathlib import Path
 
+import fsspec
 import pytest
 
 from latentcast.contract.pipeline import Record
@@ -12,6 +13,7 @@ from latentcast.errors import UnavailableError
 from latentcast.store import Store
 from latentcast.store.folder import Folder
 from latentcast.store.pipeline_file import format_pipeline
+from tests.deploy.s3 import s3_server
 from tests.support import tiny
 
 
@@ -151,3 +153,20 @@ def test_mistakes_are_named(cli, words, cause):
     status, _, error = cli("components", *words)
     assert status == 1
     assert cause in error
+
+
+@pytest.mark.system
+def test_a_store_on_s3_never_replaces_and_names_its_faults(cli, swapped, tmp_path, monkeypatch):
+    url, forget = "s3://bucket/store", fsspec.get_filesystem_class("s3").clear_instance_cache
+    with s3_server(tmp_path) as variables:
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        forget()
+        assert cli("components", "push", "swapped", "--to", url)[1].count("copied") == 5
+        assert cli("components", "push", "swapped", "--to", url)[1].count("there already") == 5
+        assert not Store(url).home.create("pipelines/swapped@1.yaml", b"another")
+        assert Store(url).named("swapped").record == swapped.record
+        monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+        forget()
+        assert f"Cannot use the store {url}" in cli("components", "pull", "x", "--from", url)[2]
+    forget()

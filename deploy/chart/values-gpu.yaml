@@ -1,0 +1,24 @@
+# For the CUDA image. A latent takes longer to cross the network than to step, so it stays put.
+fused: true
+
+roles:
+  encoder: {gpus: 0.25}
+  processor: {gpus: 0.75}
+
+workerGroups:
+  cpu: null
+  gpu:
+    minPods: 1
+    maxPods: 4
+    roles: {encoder: 1, processor: 1}
+    resources:
+      requests: {cpu: 8, memory: 48Gi}
+      limits: {memory: 48Gi, nvidia.com/gpu: 1}
+    tolerations: &gpu
+      - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+
+training:
+  resources:
+    requests: {cpu: 8, memory: 64Gi}
+    limits: {memory: 64Gi, nvidia.com/gpu: 1}
+  tolerations: *gpu
