@@ -140,7 +140,8 @@ class _Guard:
                 raise
             except grpc.aio.InternalError:
                 # A write found that the caller had gone, so there is nobody to tell.
-                return end(asyncio.CancelledError())
+                end(asyncio.CancelledError())
+                return None
             except Exception as error:
                 end(error)
                 code, text, marks = status_of(error)

@@ -34,7 +34,7 @@ class Tls(Schema):
 
 
 class Limits(Schema):
-    message: Size = pydantic.Field(pydantic.ByteSize(MAX_MESSAGE_BYTES), lt=1 << 31)
+    message: Size = pydantic.Field(default=pydantic.ByteSize(MAX_MESSAGE_BYTES), lt=1 << 31)
     grid_points: pydantic.PositiveInt = 30_000_000
     """In one field that is read or written. The globe at 0.05 degrees has 26 million."""
     lead: Duration = MAX_LEAD
