@@ -44,6 +44,6 @@ $(VENV)/.installed-dev: $(VENV)/.installed
 # The optional attention back ends, which are tested and timed on a CPU too. NATTEN builds
 # against the torch that is installed, and Triton runs on Linux alone.
 $(VENV)/.installed-kernels: $(VENV)/.installed-dev
-	$(PIP) setuptools wheel "triton; sys_platform == 'linux'"
+	$(PIP) setuptools wheel "triton~=3.7.0; sys_platform == 'linux'"
 	$(PIP) --no-deps --no-build-isolation natten
 	touch $@

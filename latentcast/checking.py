@@ -19,7 +19,7 @@ from latentcast.runtime.loading import NetworkCache
 from latentcast.skill import scorable_starts, score
 from latentcast.starts import Inputs, by_source
 from latentcast.store import Store
-from latentcast.times import format_duration
+from latentcast.times import format_duration, format_time
 
 DEFAULT_MARGIN = 0.15
 MIN_STARTS = 4
@@ -76,8 +76,11 @@ class Checker:
         for route in all_routes(self.pipeline):
             if route.trained_together(self.pipeline):
                 yield Verdict(route, "trained together")
-            elif self.store.vouches_for(self.pipeline, route):
-                yield Verdict(route, "checked")
+            elif (check := self.store.check_of(route)) and check.margin <= self.margin:
+                dates = " to ".join(map(format_time, check.period))
+                yield Verdict(
+                    route, "checked", f"Within {check.margin:.0%} on {check.data}, {dates}."
+                )
             else:
                 try:
                     yield self._check(route, networks)
@@ -90,10 +93,13 @@ class Checker:
         chain = self._chain(route, networks)
         if self.truth is None or not chain.encoders.keys() <= self.inputs.keys():
             raise InputError(f"It needs data for: {', '.join(chain.encoders)}.")
+        plain = route.model_copy(update={"boundary": None})
+        if route.boundary and not self.store.vouches_for(self.pipeline, plain):
+            raise InputError("The same parts must first pass without a boundary.")
         inputs = {source: self.inputs[source] for source in chain.encoders}
         allowed = self._own_errors(route, chain)
         leads = sorted({lead for _, lead in allowed})
-        starts = self._starts(chain, inputs, self.truth, leads)
+        starts, leads = self._starts(route, chain, inputs, self.truth, leads)
         rims = partial(_true_rims, chain, self.truth, leads[-1]) if route.boundary else None
         scores = score(chain, inputs, self.truth, starts, leads, rims=rims)
         excess = {
@@ -157,18 +163,33 @@ class Checker:
         return errors
 
     def _starts(
-        self, chain: Chain, inputs: Mapping[str, Archive], truth: Archive, leads: list[timedelta]
-    ) -> list[datetime]:
+        self,
+        route: Route,
+        chain: Chain,
+        inputs: Mapping[str, Archive],
+        truth: Archive,
+        leads: list[timedelta],
+    ) -> tuple[list[datetime], list[timedelta]]:
+        """Starts on dates that no part trained on, and as many of the leads as they reach."""
         first, last = self.period
-        known = [time for time in truth.times(chain.outputs) if first <= time <= last]
+        trained = {p for part in route.parts(self.pipeline) for p in part.training.periods}
+        held = [time for time in truth.times(chain.outputs) if first <= time <= last]
+        known = [time for time in held if not any(a <= time <= b for a, b in trained)]
         times = (a.times(chain.encoders[s].blueprint.fields) for s, a in inputs.items())
-        starts = scorable_starts(set(known).intersection(*times), known, leads)
-        if len(starts) < MIN_STARTS:
-            raise InputError(
-                f"It needs {MIN_STARTS} starts with its encoders' fields, and with truth for its "
-                f"decoder's at {', '.join(map(format_duration, leads))}; there are {len(starts)}."
-            )
-        return starts
+        candidates = set(known).intersection(*times)
+        # Leads up to the longest step take every processor of the route, and fill any window.
+        least = max([max(chain.processors), *(c.window for c in chain.outputs if c.window)])
+        while len(starts := scorable_starts(candidates, known, leads)) < MIN_STARTS:
+            if len(leads) == 1 or leads[-2] < least:
+                seen = f" Its parts trained on {len(held) - len(known)} of the times given."
+                raise InputError(
+                    f"It needs {MIN_STARTS} unseen starts with its encoders' fields, and with "
+                    f"truth to {format_duration(leads[-1])}; there are {len(starts)}."
+                    + seen
+                    * (len(held) > len(known))
+                )
+            leads = leads[:-1]
+        return starts, leads
 
 
 def _true_rims(

@@ -117,7 +117,8 @@ class Job:
 def provenance_of(plan: Plan, encoders: Sequence[Manifest]) -> dict[str, str]:
     """The parts behind a forecast, and the dates that they trained or tuned on."""
     parts = [*encoders, *plan.processors, *plan.decoders]
-    seen = sorted({period for part in parts for period in part.training.periods})
+    runs = [part.training for part in parts]
+    seen = sorted({period for run in runs for period in (*run.periods, *run.validated)})
     return {
         "pipeline": plan.pipeline.record.name,
         "pipeline_digest": plan.pipeline.record.digest,

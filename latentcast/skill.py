@@ -121,7 +121,10 @@ def _summarise(
 ) -> tuple[Score, ...]:
     """`errors` is `(start, lead, rival, field)`, with the forecast as the first rival."""
     spacing = (starts[-1] - starts[0]) / max(len(starts) - 1, 1) or timedelta(days=1)
-    low, high = block_bootstrap(_rmse, errors[:, :, 0], max(round(timedelta(days=1) / spacing), 1))
+    # Forecasts that overlap in time share their errors, so a block is as long as the lead.
+    blocks = [max(round(max(lead, timedelta(days=1)) / spacing), 1) for lead in leads]
+    ends = [block_bootstrap(_rmse, errors[:, n, 0], block) for n, block in enumerate(blocks)]
+    low, high = np.stack(ends, 1)
     rmse, scores = _rmse(errors), []
     for f, output in enumerate(outputs):
         for n, lead in enumerate(leads):

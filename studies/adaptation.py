@@ -91,7 +91,8 @@ def main() -> None:
     study.table("Pretraining against persistence", header, rows)
 
     on_base = ("base=base", *SPLITS, "scoring.lead=24h")
-    study.train("processor", "hourly", *on_base, f"data.path={hourly}", "steps=600")
+    short = ("horizon.end=12h", "horizon.leads=2", "optimizer.lr=0.001")
+    study.train("processor", "hourly", *on_base, f"data.path={hourly}", *short, "steps=500")
     stepped = forecast("hourly", "24h", every="1h")
     start = persistence(base, truth).isel(lead_time=[0]).assign_coords(lead_time=[0 * HOUR])
     states = xr.concat([start, base.drop_vars("valid_time")], "lead_time")

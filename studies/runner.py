@@ -55,6 +55,7 @@ class Study:
             folder = Path("components", part.ref)
             if not (SHIPPED / folder).exists():
                 shutil.copytree(self.store.url / folder, SHIPPED / folder)
+        # Publishing refuses a part whose name was already shipped with another digest.
         for check in filter(None, map(self.store.check_of, all_routes(pipeline))):
             shipped.save_check(check)
         print("Shipped", shipped.publish_pipeline(name, pipeline.record).record.name)

@@ -89,6 +89,7 @@ def main() -> None:
     years = shift_climate(args.simulated / "years", args.era5, study.work / "years")
     data = (f"data.path={args.era5}", f"data.replay.path={years}")
     study.train("starter_pretrain", "starter-pretrained", *data)
+    study.train("starter_tune", "starter-tuned", *data)
     data += ("data.test_until=2026-02-14",)
     study.train("starter", "starter", *data)
     pipeline = study.train("starter_msl", "starter-msl", *data)

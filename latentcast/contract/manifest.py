@@ -30,6 +30,8 @@ class Blueprint(Schema):
     fields: tuple[Channel, ...] = ()
     static: tuple[str, ...] = ()
     """Names of the static fields that are stored with the weights."""
+    masked: tuple[str, ...] = ()
+    """A decoder's fields that had no truth at some points, where it therefore gives NaN."""
     step: Duration | None = None
     rim: pydantic.NonNegativeInt = 0
     """For a boundary encoder: it reads only this many points along each edge of its grid."""
@@ -65,7 +67,9 @@ class Training(Schema):
     recipe: str = ""
     data: str = ""
     periods: tuple[tuple[Time, Time], ...] = ()
-    """First and last valid times trained or tuned on, by this run or those it built on."""
+    """First and last valid times trained on, by this run or those it built on."""
+    validated: tuple[tuple[Time, Time], ...] = ()
+    """The same for the dates on which they chose their weights."""
     scores: tuple[Score, ...] = ()
     """On the validation dates."""
     test_scores: tuple[Score, ...] = ()

@@ -98,6 +98,10 @@ class Network(nn.Module):
         """Views of the normalised `(rows, columns)` fields that `blueprint.static` names."""
         return {}
 
+    def masks(self) -> dict[str, Tensor]:
+        """For a decoder, views of where each field of `blueprint.masked` never had any truth."""
+        return {}
+
     def coverage(self) -> Tensors:
         """For a regional or boundary encoder, masks of where its tensors are valid."""
         return {}
@@ -155,9 +159,17 @@ class Processor(Network):
 
 
 class Decoder(Network):
+    unknown: Tensor
+
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__(blueprint)
         self.scaler = Scaler(blueprint.fields)
+        if blueprint.masked:
+            shape = (len(blueprint.masked), *blueprint.grid.shape)
+            self.register_buffer("unknown", torch.ones(shape, dtype=torch.bool))
+
+    def masks(self) -> dict[str, Tensor]:
+        return {name: self.unknown[index] for index, name in enumerate(self.blueprint.masked)}
 
     def forward(self, latent: Tensors, clock: Clock, chosen: Sequence[int] | None = None) -> Tensor:
         """The `chosen` fields, or all, as `(B, F, rows, columns)` in SI units."""

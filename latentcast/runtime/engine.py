@@ -87,6 +87,13 @@ class Engine:
                 f"The boundary ends at {format_duration(boundary.steps * longest)}, before the "
                 f"lead {format_duration(leads[-1])}. Give a longer one, or shorten the lead."
             )
+        at = latent.header.lead
+        if at % longest and leads and leads[-1] // longest > at // longest:
+            raise InputError(
+                f"A latent at {format_duration(at)} is on a branch of short steps, which ends at "
+                f"{format_duration(at - at % longest + longest)}. "
+                f"Go on from one at a multiple of {format_duration(longest)}."
+            )
         ahead = [lead - latent.header.lead for lead in leads]
         return walk(admit(pipeline, latent, self.networks.device), ahead, pipeline.processors, step)
 

@@ -21,8 +21,8 @@ def pick_device(name: str | None = None) -> torch.device:
     name = name or os.environ.get("LATENTCAST_DEVICE")
     if not name:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind = name.partition(":")[0]
-    if kind != "cpu" and not (kind == "cuda" and torch.cuda.is_available()):
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    if name not in ("cpu", *gpus, *(["cuda"] if gpus else [])):
         raise InputError(f"There is no device {name!r} here. Use cpu, or cuda where there is one.")
     return torch.device(name)
 

@@ -76,3 +76,14 @@ def test_parts_of_one_space_that_never_met_are_refused_by_the_decoder_too(store)
     latents = engine.advance(strangers, engine.encode(strangers, start), plan.visits)
     with pytest.raises(IncompatibleError, match="have not been shown"):
         list(engine.decode(plan, latents))
+
+
+def test_a_latent_on_a_branch_of_short_steps_cannot_pass_the_next_long_one(store):
+    pipeline, engine = tiny.publish_pipeline(store), Engine(store)
+    at_7, at_9 = engine.advance(
+        pipeline, engine.encode(pipeline, start_for(pipeline)), [7 * HOUR, 9 * HOUR]
+    )
+    (resumed,) = engine.advance(pipeline, at_7, [9 * HOUR])
+    assert torch.equal(resumed.tensors["state"], at_9.tensors["state"])
+    with pytest.raises(InputError, match="ends at 12h"):
+        engine.advance(pipeline, at_7, [12 * HOUR])

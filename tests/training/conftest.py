@@ -29,7 +29,8 @@ def trained_store(series, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("LATENTCAST_HOME", str(folder / "home"))
         data = [f"data.path={series}", "data.fields=[msl,t@850]", "data.mean_as_static=true"]
-        training.run("pretrain", folder, "base", 120, *data, "optimizer.lr=0.02")
+        plain = ["model.forcings=[latitude]", "horizon.zero=false"]
+        training.run("pretrain", folder, "base", 120, *data, *plain, "optimizer.lr=0.01")
     return folder / "home"
 
 

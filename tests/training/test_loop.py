@@ -111,9 +111,11 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_checkpoint(
         run("pretrain", "x", 6, "checkpoint_seconds=0")
 
 
-def test_two_processes_and_accumulation_equal_one_large_batch(run, store):
+def test_two_processes_and_accumulation_equal_one_large_batch(run, store, series):
 
-    common = ["optimizer.name=adamw", "optimizer.lr=0.001"]
+    # A blend, so that some steps leave an encoder out.
+    common = [f"sources.{name}.path={series}" for name in "ab"] + [f"data.target={series}"]
+    common += ["optimizer.name=adamw", "optimizer.lr=0.001", "source_dropout=0.5"]
     run("pretrain", "one", 4, *common, "batch=4")
     run("pretrain", "two", 4, *common, "batch=1", "accumulate=2", "processes=2")
     run("pretrain", "half", 4, *common, "batch=2")
@@ -121,7 +123,7 @@ def test_two_processes_and_accumulation_equal_one_large_batch(run, store):
     def distance(name):
         pairs = [
             (training.weights(store, f"one-{p}"), training.weights(store, f"{name}-{p}"))
-            for p in PARTS
+            for p in ("encoder-a", "encoder-b", *PARTS[1:])
         ]
         return sum((a[key] - b[key]).abs().sum() for a, b in pairs for key in a)
 

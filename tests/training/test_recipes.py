@@ -6,12 +6,13 @@ import pytest
 import torch
 import xarray as xr
 
-from latentcast import Forecaster
-from latentcast.errors import IncompatibleError
+from latentcast import Client, Forecaster, open_analysis
+from latentcast.errors import IncompatibleError, InputError
 from latentcast.grids import LatLonGrid
 from latentcast.store.pipeline_file import format_pipeline
 from latentcast.times import HOUR
 from latentcast_trainer import run as runs
+from tests.serving import stacks
 from tests.support import tiny, training
 
 
@@ -23,7 +24,7 @@ def test_pretraining_learns_and_its_scores_are_those_of_what_is_served(base, ser
     score = next(s for s in base.decoders[0].training.scores if s.variable == "msl")
     assert score.rmse < 0.5 * score.persistence
     truth = xr.load_dataset(series).msl
-    first, last = base.decoders[0].training.periods[-1]
+    first, last = base.decoders[0].training.validated[-1]
     starts = truth.valid_time.sel(valid_time=slice(first, last - 6 * HOUR)).values
     forecast = Forecaster("base").forecast(series, "6h", init=starts.astype("M8[s]").tolist())
     error = forecast.msl.values[:, 0] - truth.sel(valid_time=starts + np.timedelta64(6, "h")).values
@@ -184,3 +185,72 @@ def test_static_fields_are_stored_with_the_weights_and_used(run, series, store, 
         assert pipeline.decoders[0].static == ("lsm",)
         forecasts.append(Forecaster(name).forecast(series, "6h").msl)
     assert not forecasts[0].equals(forecasts[1])
+
+
+def test_a_new_encoder_is_not_hidden_by_an_old_one(base, run):
+    common = ["data.source=analysis", "base=base"]
+    assert refs(run("encoder", "equal", 1, *common, "data.fields=msl,t@850"))[:2] == [
+        "equal-encoder@1",
+        "base-encoder@1",
+    ]
+    assert refs(run("encoder", "less", 1, *common, "data.fields=msl"))[0] == "base-encoder@1"
+
+
+@pytest.mark.parametrize("output", ["f.nc", "f.grib2"])
+def test_points_that_never_had_truth_are_not_forecast(run, tmp_path, output, caplog):
+    data = tiny.analysis(times=40)
+    sea = data.longitude < 180
+    data["sst"] = (285 + data.msl.drop_attrs(deep=False) / 1e4).where(sea).assign_attrs(units="K")
+    path = training.save(data, tmp_path / "masked.nc")
+    with caplog.at_level(logging.INFO):
+        run("pretrain", "ocean", 2, f"data.path={path}", "data.mean_as_static=true")
+    assert "does not read sst" in caplog.text
+    run("finetune", "tuned", 1, "base=ocean", f"data.path={path}")
+    Forecaster("tuned").write(path, "6h", tmp_path / output)
+    forecast = open_analysis(tmp_path / output)
+    assert (forecast.sst.notnull() == sea).all()
+    assert forecast.msl.notnull().all()
+    with pytest.raises(InputError, match=r"always has missing values \(NaN\) in sst"):
+        run("pretrain", "x", 1, f"data.path={path}", "data.fields=msl,sst")
+
+
+def test_a_check_uses_unseen_dates_and_its_own_margin(base, store, run, series, cli, tmp_path):
+    tuned = run("finetune", "tuned", 2, "base=base", "parts=processor")
+    other = run("finetune", "other", 2, "base=base", "parts=decoder", "optimizer.lr=0.03")
+    path = tmp_path / "both.yaml"
+    path.write_text(
+        format_pipeline(tuned.record.model_copy(update={"decoders": other.record.decoders}))
+    )
+    seen = training.save(tiny.analysis(times=20), tmp_path / "seen.nc")
+    status, report, _ = cli("components", "check", path, "--data", seen)
+    assert (status, "trained on 20 of the times" in report) == (1, True), report
+    assert cli("components", "check", path, "--data", series, "--margin", 1)[0] == 0
+    assert "Within 100%" in cli("components", "check", path, "--margin", 1)[1]
+    assert "not scored" in cli("components", "check", path, "--margin", 0.5)[1]
+
+
+def test_running_services_take_a_part_trained_after_they_started(base, store, run, series):
+    with stacks.threaded(store, base) as stack:
+        with Client(stack.address) as client:
+            before = client.forecast(series, "6h")
+        run("finetune", "tuned", 3, "base=base", "parts=decoder")
+        with Client(stack.address, "tuned") as client:
+            after = client.forecast(series, "6h")
+    assert not after.msl.equals(before.msl)
+    xr.testing.assert_equal(after, Forecaster("tuned").forecast(series, "6h"))
+
+
+def test_zarr_at_a_url_and_grib_train_as_netcdf_does(run, store, tmp_path):
+    tiny.publish_pipeline(store, hours=(6,))
+    Forecaster("tiny").write(tiny.analysis(), "10d", grib := tmp_path / "series.grib2")
+    data = open_analysis(grib).load()
+    url = f"memory://{tmp_path.name}/series.zarr"
+    data.to_zarr(url, zarr_format=2)
+    for name, path in {
+        "nc": training.save(data, tmp_path / "s.nc"),
+        "zarr": url,
+        "grib": grib,
+    }.items():
+        run("pretrain", name, 2, f"data.path={path}")
+    for name in ("zarr", "grib"):
+        torch.testing.assert_close(*(training.weights(store, f"{n}-decoder") for n in ("nc", name)))

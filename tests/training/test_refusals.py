@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from latentcast_trainer.config import load_config
 from tests.support import tiny, training
 
 
@@ -28,6 +29,12 @@ from tests.support import tiny, training
         ("encoder", ["base=base", "model.width=32"], "cannot join"),
         ("finetune", ["base=base", "parts=decodr"], "parts=decodr matches nothing"),
         ("finetune", ["base=base", "data.test_from=2024-01-09"], "on which parts were trained"),
+        ("finetune", ["base=base", "data.validate_until=2024-01-06"], "validation dates"),
+        ("finetune", ["base=base", "step=1h"], "step has no effect"),
+        ("pretrain", ["step=0h"], "above zero"),
+        ("pretrain", ["device=cpu:x"], "no device"),
+        ("processor", ["base=base", "step=4h"], "4h does not divide 6h"),
+        ("decoder", ["base=base", "data.window=1h"], "tp covers 1h"),
         ("decoder", ["base=base", "data.outputs=msl"], "already writes msl"),
     ],
 )
@@ -74,3 +81,21 @@ def test_a_path_is_taken_as_typed(cli, store, tmp_path):
     assert status == 0, errors
     assert "persistence" in report
     assert store.named("2024").decoders[0].training.data.startswith(path.name)
+
+
+@pytest.mark.parametrize(
+    ("text", "hour"),
+    [
+        ("2024-01-06", 23),
+        ("20240106", 23),
+        ("6 Jan 2024", 23),
+        ("2024-01-06T00", 0),
+        ("20240106T0600Z", 6),
+        ("2024010600", 0),
+    ],
+)
+def test_only_a_bare_date_ends_a_split_at_the_end_of_its_day(text, hour):
+    config = load_config(
+        "pretrain", ["name=x", "steps=1", "data.path=x", f"data.train_until={text}"]
+    )
+    assert (config.data.train_until.day, config.data.train_until.hour) == (6, hour)

@@ -14,7 +14,6 @@ from latentcast.errors import IncompatibleError, InputError
 from latentcast.grids import LatLonGrid
 from latentcast.runtime.engine import Engine
 from latentcast.store import Store
-from latentcast.store.pipeline_file import format_pipeline
 from tests.serving import stacks
 from tests.support import tiny, training
 
@@ -134,8 +133,12 @@ def test_fine_tuning_keeps_the_boundaries_and_a_new_route_through_one_is_checked
     assert [part.name for part in tuned.boundaries] == ["tuned-boundary", "tuned-boundary-2"]
     other = run("encoder", "other", 2, "base=area", f"data.path={path}", "data.source=analysis")
     assert len(other.boundaries) == 2
-    status, report, _ = cli("components", "check", "other")
-    assert (status, "other-encoder@1 + area-boundary-2@1 > " in report) == (0, True), report
+    report = cli("components", "check", "other", "--data", path, "--margin", 1)[1]
+    for boundary in ("area-boundary@1", "area-boundary-2@1"):
+        assert (
+            f"other-encoder@1 + {boundary} > area-processor-6h@1 > area-decoder@1: checked"
+            in report
+        )
 
 
 def test_the_recipe_sizes_the_model_and_says_what_it_will_need(run, tmp_path, caplog):
@@ -183,7 +186,7 @@ def test_a_regional_encoder_changes_the_latent_only_inside_its_area(
         run("encoder", "x", 1, "base=base", f"data.path={fine}", f"data.target={series}")
 
 
-def test_a_regional_decoder_writes_its_own_finer_grid(base, run, series, tmp_path):
+def test_a_regional_decoder_writes_its_own_finer_grid(base, run, series, store, tmp_path):
     truth = tiny.analysis(REGION, times=40)
     fine = training.save(truth, tmp_path / "fine.nc")
     pipeline = run(
@@ -194,9 +197,17 @@ def test_a_regional_decoder_writes_its_own_finer_grid(base, run, series, tmp_pat
     forecast = Forecaster("zoom").forecast(series, "6h", init="2024-01-10T00")
     assert forecast.msl.shape[-2:] == REGION.shape
     assert rmse(forecast, truth) < float((truth.msl[1] - truth.msl[0]).std()), "persistence"
-    both = tmp_path / "both.yaml"
-    both.write_text(
-        format_pipeline(pipeline.record).replace("zoom-decoder@1", "zoom-decoder, base-decoder")
+    run("finetune", "again", 1, "base=zoom", f"data.target={fine}")
+    wet = run("decoder", "wet", 1, "base=base").record.decoders[-1]
+    with pytest.raises(IncompatibleError, match="different grids"):
+        store.load(
+            pipeline.record.model_copy(update={"decoders": (*pipeline.record.decoders, wet)})
+        )
+
+
+def test_a_gap_in_the_validation_dates_costs_only_the_starts_that_touch_it(run, tmp_path):
+    path = training.save(weather(AREA, 80).drop_isel(valid_time=75), tmp_path / "gap.nc")
+    pipeline = run(
+        "regional", "gap", 1, f"data.path={path}", "scoring.lead=24h", "data.train_until=2024-01-14"
     )
-    with pytest.raises(IncompatibleError):
-        Forecaster(both)
+    assert "true boundary" in pipeline.decoders[0].training.scores[-1].baselines

@@ -75,6 +75,7 @@ class Corpus:
             bool(anchor)
             and any(encoder.trained for encoder in assembly.encoders.values())
             and all(data.truth.availability(channel.field) for channel in anchor)
+            and self._grid.spans(assembly.space.grid)
         )
         self.truth_times = self._times(data.truth, self._outputs)
         self.start_times = self.truth_times
@@ -265,7 +266,9 @@ class Sampler:
                 yield ahead.popleft().result()
 
 
-def validation_batches(corpus: Corpus, leads: Sequence[timedelta], size: int) -> Iterator[Batch]:
+def validation_batches(
+    corpus: Corpus, leads: Sequence[timedelta], size: int, boundaries: int
+) -> Iterator[Batch]:
     """The same few starts every time, spread over the period."""
     starts = corpus.reaching(corpus.start_times, leads)
     picks = np.unique(
@@ -273,6 +276,9 @@ def validation_batches(corpus: Corpus, leads: Sequence[timedelta], size: int) ->
     )
     for first in range(0, len(picks), size):
         slots = [np.roll(starts, -pick).tolist() for pick in picks[first : first + size]]
-        if (batch := corpus.batch(slots, leads, sorted(corpus.data.inputs))) is None:
-            raise InputError(f"Every analysis from {corpus.period} has missing values (NaN).")
-        yield batch
+        # A pipeline with boundaries is judged both without one and, in turn, with each.
+        for boundary in [None, first // size % boundaries] if boundaries else [None]:
+            batch = corpus.batch(slots, leads, sorted(corpus.data.inputs), boundary=boundary)
+            if batch is None:
+                raise InputError(f"Every analysis from {corpus.period} has missing values (NaN).")
+            yield batch

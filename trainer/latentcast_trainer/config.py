@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 from typing import Annotated, Any, Literal, Self
 
 import pydantic
@@ -16,7 +16,7 @@ from latentcast.contract.manifest import Name
 from latentcast.errors import InputError
 from latentcast.fields import Field
 from latentcast.schema import Schema
-from latentcast.times import Duration, parse_time
+from latentcast.times import HOUR, Duration, parse_time
 from latentcast.variables import known_name
 from latentcast_trainer.presets import CONF, preset_fields, preset_names
 
@@ -36,8 +36,15 @@ def _fields(value: Any) -> tuple[Field, ...]:
 def _last_moment(value: Any) -> datetime:
     """A bare date, as the end of a period, includes its whole day."""
     moment = parse_time(str(value))
-    has_hour = re.search(r"\d[T ]\d{1,2}(:|[zZ]|$)|^\d{10}", str(value))
-    return moment if has_hour else datetime.combine(moment, time(23, 59))
+    bare = moment.time() == time.min and len(re.findall(r"\d", str(value))) <= 8
+    has_clock = re.search(r"\d[T_ ]\d\d?\s*(:|z|utc|$)|:", str(value), re.IGNORECASE)
+    return datetime.combine(moment, time(23, 59)) if bare and not has_clock else moment
+
+
+def _whole_hours(span: timedelta) -> timedelta:
+    if span < HOUR or span % HOUR:
+        raise ValueError("it must be a whole number of hours, above zero")
+    return span
 
 
 Paths = Annotated[tuple[str, ...], BeforeValidator(_listed)]
@@ -45,6 +52,9 @@ FieldList = Annotated[tuple[Field, ...], BeforeValidator(_fields), pydantic.Fiel
 From = Annotated[datetime, BeforeValidator(lambda value: parse_time(str(value)))]
 Until = Annotated[datetime, BeforeValidator(_last_moment)]
 Share = Annotated[float, pydantic.Field(ge=0, lt=1)]
+Chance = Annotated[float, pydantic.Field(gt=0, lt=1)]
+"""Never zero: a route is vouched for because it ran in training."""
+Span = Annotated[Duration, pydantic.AfterValidator(_whole_hours)]
 
 
 class Section(Schema):
@@ -69,7 +79,7 @@ class Data(Section):
     fields: FieldList | None
     target: Paths | None
     outputs: FieldList | None
-    window: Duration | None
+    window: Span | None
     static: Paths | None
     mean_as_static: bool
     train_from: From | None
@@ -91,13 +101,13 @@ class Boundary(Section):
     ]
     rim: PositiveInt | None
     coarsen: Annotated[float, pydantic.Field(ge=1)]
-    share: Share
+    share: Chance
     model: dict[str, Any]
 
 
 class Horizon(Section):
-    start: Duration | None
-    end: Duration
+    start: Span | None
+    end: Span
     power: PositiveFloat
     leads: PositiveInt
     zero: bool
@@ -118,7 +128,7 @@ class Optimizer(Section):
 
 
 class Scoring(Section):
-    lead: Duration
+    lead: Span
     linear: bool
     starts: PositiveInt
 
@@ -132,11 +142,11 @@ class Config(Section):
     base: str | None
     parts: Paths
     replace: str | None
-    step: Duration
+    step: Span
     model: dict[str, Any]
     data: Data
     sources: dict[Name, SourceConfig]
-    source_dropout: Share
+    source_dropout: Chance
     boundary: Boundary
     own_grid: bool
     steps: NonNegativeInt | None
@@ -172,12 +182,22 @@ class Config(Section):
             raise InputError("A blend needs one truth. Name it with data.target=PATH.")
         if len(self.sources) > 1 and self.data.replay.path:
             raise InputError("data.replay works with one source, not with a blend.")
-        if self.replace and self.task != "encoder":
-            raise InputError("replace= belongs to the encoder recipe.")
-        if self.boundary.fields and self.task != "pretrain":
-            raise InputError("Boundary encoders are trained with a new pipeline, by `regional`.")
-        if self.parts and self.task != "finetune":
-            raise InputError("parts= belongs to the finetune recipe.")
+        if self.sources and (self.data.fields or self.data.source):
+            raise InputError("With sources, give each one's fields as sources.NAME.fields.")
+        tasks_of = {
+            "replace": (self.replace, ["encoder"]),
+            "parts": (self.parts, ["finetune"]),
+            "step": (self.step != 6 * HOUR, ["pretrain", "processor"]),
+            "own_grid": (self.own_grid, ["decoder"]),
+            "boundary.fields": (self.boundary.fields, ["pretrain"]),
+            "data.fields": (self.data.fields, ["pretrain", "encoder", "finetune"]),
+            "data.outputs": (self.data.outputs, ["pretrain", "decoder", "finetune"]),
+        }
+        for key, (is_set, tasks) in tasks_of.items():
+            if is_set and self.task not in tasks:
+                raise InputError(
+                    f"{key} has no effect on {self.recipe}; it is for {' and '.join(tasks)}."
+                )
         return self
 
 
@@ -210,4 +230,6 @@ def _override(text: str) -> str:
     is_text = key.rpartition(".")[2] in ("path", "target", "static", "base", "runs", "credit")
     if is_text and value != "null" and not value.startswith(("[", "'", '"')):
         value = "'" + value.replace("'", "\\'").replace("${", "\\${") + "'"
+    elif "," in value and not value.startswith(("[", "{", "'", '"')):
+        value = f"[{value}]"
     return f"++{key}={value}"

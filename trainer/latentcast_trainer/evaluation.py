@@ -59,9 +59,11 @@ class Evaluation:
             corpus.start_times.tolist(), corpus.truth_times.tolist(), leads, self._config.starts
         )
         inputs = {source: corpus.data.inputs[source] for source in sources}
+        rims = partial(corpus.rims, 0, lead=leads[-1])
+        driven = [t for t in starts if self._chain.boundaries and rims([t]) is not None]
+        starts = driven or starts
         ours = score(self._chain, inputs, self._truth, starts, leads, self._baselines)
-        if self._chain.boundaries:
-            rims = partial(corpus.rims, 0, lead=leads[-1])
+        if driven:
             bounded = score(self._chain, inputs, self._truth, starts, leads, rims=rims)
             ours = _beside(ours, "true boundary", bounded)
         if (base := self._base_chain(corpus, sources)) is None:

@@ -93,7 +93,11 @@ class Loop:
                 state.seconds += team.mean(time.monotonic() - last)
                 last = time.monotonic()
                 if state.seconds > budget and state.step < state.steps:
-                    log.info("The time is up after %d of %d steps.", state.step, state.steps)
+                    log.info(
+                        "The time is up after %d of %d steps, before the schedules have ended.",
+                        state.step,
+                        state.steps,
+                    )
                     state.steps = state.step
                 if state.step in marks or state.step == state.steps:
                     values["validation_loss"] = self._validate(state, values["loss"])
@@ -131,9 +135,7 @@ class Loop:
                 offloads = self._config.activations == "offload"
                 with Offload(self._side_stream) if offloads else nullcontext():
                     loss = self._model(batch) / len(batches)
-                # With its boundary lost to a gap, a batch may pass through nothing that is trained.
-                if loss.requires_grad:
-                    loss.backward()
+                loss.backward()
             total += loss.detach()
         return total.item()
 
@@ -172,10 +174,11 @@ class Loop:
         trial, seconds = Updater(self._weights, self._config.optimizer), []
         # The first trial warms up, at the horizon that needs most memory; the rest are timed.
         for step, progress in enumerate((1, 0.125, 0.375, 0.625, 0.875)):
-            batches, began = self._sampler.draw(step, progress), time.monotonic()
+            began = time.monotonic()
+            batches, read = self._sampler.draw(step, progress), time.monotonic()
             self._backward(batches, step)
             trial.update(0, 1 << 30)
-            seconds.append(time.monotonic() - began)
+            seconds.append(max(time.monotonic() - read, (read - began) / self._config.data.readers))
         self._updater.assign(saved)
         each = self._team.mean(sum(seconds[1:]) / len(seconds[1:]))
         steps = steps or max(int(_PLANNED_SHARE * 60 * (minutes or 0) / each), 1)

@@ -93,4 +93,7 @@ class Objective(nn.Module):
         loss = torch.stack(losses).mean()
         if self.anchor_loss is not None and batch.anchor is not None:
             loss = loss + _ANCHOR_WEIGHT * self.anchor_loss(latent[ANCHOR], here(batch.anchor))
+        if torch.is_grad_enabled() and not loss.requires_grad:
+            # A gap cost this batch its boundary, the only trained part. DDP still needs a pass.
+            loss = loss + 0 * next(w for w in self.parameters() if w.requires_grad).sum()
         return loss

@@ -13,7 +13,11 @@ log = logging.getLogger(__name__)
 
 
 def publish(
-    store: Store, name: str, assembly: Assembly, trainings: Mapping[Member, Training]
+    store: Store,
+    name: str,
+    assembly: Assembly,
+    trainings: Mapping[Member, Training],
+    own_grid: bool,
 ) -> Pipeline:
     space, base = assembly.published_space(name), assembly.base
     parts: dict[Member, Manifest] = {}
@@ -25,11 +29,18 @@ def publish(
         )
 
     def merged(old: Sequence[Manifest], members: Iterable[Member]) -> tuple[Part, ...]:
-        """The base's parts in order, with those replaced swapped; then the new ones."""
+        """The base's parts in order, with those replaced swapped, and the new ones."""
         trained = [member for member in members if member.trained]
         successors = {m.replaces.digest: parts[m] for m in trained if m.replaces}
         lineup = [successors.get(part.digest, part) for part in old]
-        lineup += [parts[member] for member in trained if not member.replaces]
+        for new in (parts[member] for member in trained if not member.replaces):
+            # The first encoder that fits is used, so a new one goes before any that would hide it.
+            hiding = (
+                index
+                for index, part in enumerate(lineup)
+                if part in old and new.role == "encoder" and set(part.fields) <= set(new.fields)
+            )
+            lineup.insert(next(hiding, len(lineup)), new)
         for stranger in (part for part in lineup if not part.belongs_to(space)):
             log.info(
                 "Left out %s: it took no part in this run, which has a new space.", stranger.ref
@@ -44,14 +55,13 @@ def publish(
         if encoders := merged(old, own):
             weight = assembly.weights.get(source) or known[source].weight
             sources[source] = Source(weight=weight, encoders=encoders)
-    grid = assembly.decoders[0].network.blueprint.grid
     record = Record(
         name=name,
         sources=sources,
         processors=merged(
             list(base.processors.values()) if base else [], assembly.processors.values()
         ),
-        decoders=merged(base.decoders if base and base.grid == grid else [], assembly.decoders),
+        decoders=merged(base.decoders if base and not own_grid else [], assembly.decoders),
         boundaries=merged(base.boundaries if base else [], assembly.boundaries),
     )
     return store.publish_pipeline(name, record)

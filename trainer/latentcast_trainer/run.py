@@ -39,6 +39,8 @@ from latentcast_trainer.workshop import Workshop
 
 log = logging.getLogger(__name__)
 
+Periods = tuple[tuple[datetime, datetime], ...]
+
 # Keys that change how a run is carried out, not what it learns. It resumes across them.
 _INCIDENTAL: dict[str, Any] = {
     **dict.fromkeys(("activations", "checkpoint_seconds", "device", "runs", "wandb"), True),
@@ -79,7 +81,8 @@ class Run:
         sources = sources_of(config, base)
         self.data = Datasets.open(sources, config.data.target)
         times = self.data.shared_times()
-        self.splits = Splits.of(config.data, times)
+        parts = base.manifests.values() if base else ()
+        self.splits = Splits.of(config.data, times, (p for m in parts for p in m.training.periods))
         torch.manual_seed(config.seed)
         shop = Workshop(config, store, base, self.data, self.splits.train)
         self.assembly = assemble(shop, sources)
@@ -90,8 +93,7 @@ class Run:
         self.test = self.splits.test and self._corpus(self.data, self.splits.test)
         if self.test:
             scoring_leads(self.assembly, self.test, config.scoring.lead)
-            if seen := [Period(*p) for p in self._seen() if self.test.period.overlaps(p)]:
-                raise InputError(f"The test dates overlap {seen[0]}, on which parts were trained.")
+        self._require_unseen()
         self.evaluation = Evaluation(self.assembly, config.scoring, self.corpora[0], store)
 
     def _corpus(self, data: Datasets, period: Period) -> Corpus:
@@ -107,16 +109,27 @@ class Run:
             require_fields(archive, fields, "the parts use")
         times = archive.times(weather_in(archive)[:1])
         period = Period(times[0], min(replay.until or times[-1], times[-1]))
-        if period.overlaps(self.splits.validate):
-            raise InputError(f"The replayed dates ({period}) overlap the validation dates.")
         return [self._corpus(Datasets(dict.fromkeys(self.data.inputs, archive), archive), period)]
 
-    def _seen(self) -> tuple[tuple[datetime, datetime], ...]:
-        """The dates that this run, and every run behind its parts, trained or tuned on."""
-        origins = filter(None, (member.origin for member in self.assembly.members()))
-        earlier = (period for origin in origins for period in origin.training.periods)
-        own = (tuple(corpus.period) for corpus in (*self.corpora, self.validation))
-        return tuple(sorted({(first, last) for first, last in (*earlier, *own)}))
+    def _seen(self) -> tuple[Periods, Periods]:
+        """The dates that this run, and every run behind its parts, trained and validated on."""
+        earlier = [m.origin.training for m in self.assembly.members() if m.origin]
+        trained = {p for run in earlier for p in run.periods} | {c.period for c in self.corpora}
+        validated = {p for run in earlier for p in run.validated} | {self.validation.period}
+        return tuple(sorted(trained)), tuple(sorted(validated))
+
+    def _require_unseen(self) -> None:
+        trained, validated = self._seen()
+        barred = {
+            "validation": (self.validation, trained),
+            "test": (self.test, trained + validated),
+        }
+        for name, (corpus, seen) in barred.items():
+            if corpus and (clash := next(filter(corpus.period.overlaps, seen), None)):
+                raise InputError(
+                    f"The {name} dates ({corpus.period}) overlap {Period(*clash)}, on which parts "
+                    "were trained or tuned. Choose others, with data.validate_from and its kin."
+                )
 
     def carry_out(self) -> Pipeline | None:
         folder = self._folder()
@@ -145,7 +158,10 @@ class Run:
         """Named for all that the run depends on, so that the same command finds its checkpoint."""
         identity = [
             self.config.model_dump(mode="json", exclude=_INCIDENTAL),
-            [m.network.blueprint.model_dump(mode="json") for m in self.assembly.trained],
+            [
+                m.network.blueprint.model_dump(mode="json", exclude_defaults=True)
+                for m in self.assembly.trained
+            ],
             [m.origin.digest for m in self.assembly.members() if m.origin],
             [str(corpus.period) for corpus in self.corpora],
             self.team.size,
@@ -170,7 +186,9 @@ class Run:
             recompute_blocks(member.network for member in assembly.members())
         objective = Objective(assembly.chain(), config.loss).to(team.device)
         sampler = Sampler(config, assembly, self.corpora, team.rank, team.size)
-        validation = partial(validation_batches, self.validation, self.leads, config.batch)
+        validation = partial(
+            validation_batches, self.validation, self.leads, config.batch, len(assembly.boundaries)
+        )
         return Loop(config, objective, sampler, validation, team, folder)
 
     def _publish(self) -> Pipeline:
@@ -189,20 +207,21 @@ class Run:
         groups = list(dict.fromkeys([*own_sources.values(), everyone]))
         scores = {group: self._scores(self.validation, group, "validation") for group in groups}
         tests = {group: self._scores(self.test, group, "test") for group in groups if self.test}
-        run = uuid.uuid4().hex
+        run, (trained, validated) = uuid.uuid4().hex, self._seen()
         trainings = {
             member: Training(
                 run=run,
                 frozen=assembly.frozen,
                 recipe=config.recipe,
                 data=f"{self.data.describe()}. {config.data.credit}".strip(),
-                periods=self._seen(),
+                periods=trained,
+                validated=validated,
                 scores=scores[group],
                 test_scores=tests.get(group, ()),
             )
             for member, group in own_sources.items()
         }
-        pipeline = publish(self.store, config.name, assembly, trainings)
+        pipeline = publish(self.store, config.name, assembly, trainings, config.own_grid)
         checker = Checker(
             self.store, pipeline, self.data.inputs, self.data.truth, period=self.splits.validate
         )

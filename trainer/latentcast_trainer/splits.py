@@ -1,7 +1,7 @@
 """Training, validation and test dates. A start and all its targets lie in one split."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -38,8 +38,13 @@ class Splits:
     test: Period | None
 
     @classmethod
-    def of(cls, data: Data, times: Sequence[datetime]) -> Self:
-        """Fill in the dates that the user left out from the data's own sorted `times`."""
+    def of(
+        cls, data: Data, times: Sequence[datetime], trained: Iterable[tuple[datetime, datetime]]
+    ) -> Self:
+        """Fill in the dates that the user left out, from the data's own sorted `times`.
+
+        By default validation keeps clear of the periods that the base was `trained` on.
+        """
         if data.test_until and not (data.test_from or data.validate_until):
             raise InputError("data.test_until needs data.validate_until or data.test_from too.")
         first = data.train_from or times[0]
@@ -49,6 +54,7 @@ class Splits:
         else:
             usable = Period(first, last).within(times) or times
             until = usable[int((len(usable) - 1) * (1 - _VALIDATION_SHARE))]
+            until = max([until, *(end for _, end in trained if end < usable[-1])])
         periods = {
             "training": Period(first, until),
             "validation": Period(data.validate_from or until + _INSTANT, last),

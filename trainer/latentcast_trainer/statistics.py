@@ -37,15 +37,39 @@ def moments(
     return mean.astype(np.float32), (squares / count - mean**2).clip(0).astype(np.float32)
 
 
+class Survey:
+    """One archive on one grid over the training dates. Each field is measured once."""
+
+    def __init__(self, archive: Archive, grid: Grid, period: Period) -> None:
+        self.archive, self.grid, self._period = archive, grid, period
+        self._measured: dict[Field, tuple[Array, Array]] = {}
+
+    def moments(self, quantities: Sequence[Quantity]) -> tuple[list[Array], list[Array]]:
+        if new := [quantity for quantity in quantities if quantity.field not in self._measured]:
+            pairs = zip(*moments(self.archive, new, self.grid, self._period), strict=True)
+            self._measured |= zip((quantity.field for quantity in new), pairs, strict=True)
+        measured = [self._measured[quantity.field] for quantity in quantities]
+        return [mean for mean, _ in measured], [variance for _, variance in measured]
+
+    def always_holed(self, fields: Sequence[Field]) -> list[Field]:
+        """Those with NaN at each of a few times, as one that is masked over land has."""
+        times = self._period.within(self.archive.times(fields))
+        holed = list(fields) if times else []
+        for time in times[:: max(len(times) // 4, 1)]:
+            if holed:
+                values = self.archive.read(holed, time, self.grid, allow_missing=True)
+                holed = [f for f, plane in zip(holed, values, strict=True) if np.isnan(plane).any()]
+        return holed
+
+
 def channels_for(
-    archive: Archive,
+    survey: Survey,
     fields: Sequence[Field],
-    grid: Grid,
-    period: Period,
     window: timedelta,
     known: Mapping[Field, Channel],
 ) -> tuple[Channel, ...]:
     """Channels in one fixed order. A field that is `known` keeps the statistics that it has."""
+    archive, grid = survey.archive, survey.grid
     ordered = sorted(set(fields), key=lambda f: (f.level is not None, f.variable, f.level))
     quantities, floors = [], []
     for field in (field for field in ordered if field not in known):
@@ -62,7 +86,7 @@ def channels_for(
         )
     channels = dict(known)
     if quantities:
-        means, variances = moments(archive, quantities, grid, period)
+        means, variances = survey.moments(quantities)
         for quantity, floor, mean, variance in zip(
             quantities, floors, means, variances, strict=True
         ):

@@ -1,5 +1,6 @@
 """What each recipe trains and what it freezes. The loop is the same for all."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -21,6 +22,8 @@ from latentcast_trainer.datasets import require_fields, weather_in
 from latentcast_trainer.sizing import pick_size
 from latentcast_trainer.workshop import Workshop
 
+log = logging.getLogger(__name__)
+
 Sources = Mapping[str, SourceConfig]
 
 
@@ -39,7 +42,27 @@ def assemble(shop: Workshop, sources: Sources) -> Assembly:
         )
     for decoder in assembly.decoders:
         require_fields(shop.data.truth, _fields(decoder), "the decoder writes")
+    _require_reachable(assembly)
     return assembly
+
+
+def _require_reachable(assembly: Assembly) -> None:
+    """The published pipeline must serve a plain request: every field, at its longest step."""
+    steps = sorted({*assembly.processors, *(assembly.base.processors if assembly.base else ())})
+    for short, long in pairwise(steps):
+        if long % short:
+            raise InputError(
+                f"A step of {format_duration(short)} does not divide {format_duration(long)}."
+            )
+    for channel in assembly.chain().outputs:
+        if channel.window and (
+            channel.window % min(assembly.processors) or steps[-1] % channel.window
+        ):
+            raise InputError(
+                f"{channel.field} covers {format_duration(channel.window)}, which must divide the "
+                "longest step and be a multiple of a step that this data can train. "
+                "Change data.window, or give data at that interval."
+            )
 
 
 def _pretrain(shop: Workshop, sources: Sources) -> Assembly:
@@ -99,10 +122,19 @@ def _new_encoder(
     """An encoder on its source's own grid. By default it reads every instantaneous field."""
     archive = shop.data.inputs[source]
     fields = sources[source].fields or fields
-    fields = fields or [f for f in weather_in(archive) if not _windowed(archive, f)]
+    fields = fields or [f for f in weather_in(archive) if not _windowed(f)]
     require_fields(archive, fields, "the encoder is to read")
     keeps_grid = like and shop.config.task == "finetune"
     grid = like.grid if like and keeps_grid else archive.grid(_stored(archive, fields))
+    if holed := shop.survey(archive, grid).always_holed([f for f in fields if not _windowed(f)]):
+        names = ", ".join(map(str, holed))
+        if sources[source].fields or len(holed) == len(fields):
+            raise InputError(
+                f"{archive.describe()} always has missing values (NaN) in {names}, and inputs are "
+                "never filled in. Choose the encoder's fields with data.fields."
+            )
+        log.info("The encoder does not read %s, which always has missing values.", names)
+        fields = [field for field in fields if field not in holed]
     channels = shop.channels(archive, fields, grid, "the encoder is to read")
     label = "encoder" if len(sources) == 1 else f"encoder-{source}"
     return shop.trainable(
@@ -294,8 +326,8 @@ def _holds(archive: Archive, part: Manifest) -> bool:
     return all(archive.availability(field) for field in _fields(part))
 
 
-def _windowed(archive: Archive, field: Field) -> bool:
-    return variable(field.variable, archive.units(field)).reduction is not None
+def _windowed(field: Field) -> bool:
+    return variable(field.variable, "1").reduction is not None
 
 
 def _stored(archive: Archive, fields: Sequence[Field]) -> Field:

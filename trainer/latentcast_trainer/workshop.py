@@ -1,10 +1,13 @@
 """Making the networks of a run: new, warm-started or frozen."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 
 from latentcast.contract.manifest import Blueprint, Manifest, Role
@@ -22,8 +25,10 @@ from latentcast_trainer.assembly import Member
 from latentcast_trainer.config import Config
 from latentcast_trainer.datasets import Array, Datasets, require_fields
 from latentcast_trainer.splits import Period
-from latentcast_trainer.statistics import channels_for, moments, normalised, read_static
+from latentcast_trainer.statistics import Survey, channels_for, normalised, read_static
 from latentcast_trainer.transplant import transplant
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -37,7 +42,7 @@ class Workshop:
 
     def __post_init__(self) -> None:
         self.model = self.config.model
-        self._means: dict[tuple[Grid, tuple[Channel, ...]], Array] = {}
+        self.survey = cache(lambda archive, grid: Survey(archive, grid, self.period))
         parts = self.base.manifests.values() if self.base else ()
         self._known = {channel.field: channel for part in parts for channel in part.fields}
 
@@ -47,7 +52,10 @@ class Workshop:
         require_fields(archive, fields, purpose)
         longest = max(self.base.processors) if self.base else self.config.step
         window = self.config.data.window or longest
-        channels = channels_for(archive, fields, grid, self.period, window, self._known)
+        channels = channels_for(self.survey(archive, grid), fields, window, self._known)
+        for channel in channels if self.config.data.window else ():
+            if channel.window not in (None, window):
+                raise InputError(f"The base fixes the window of {channel.field}. Drop data.window.")
         self._known |= {channel.field: channel for channel in channels}
         return channels
 
@@ -89,6 +97,7 @@ class Workshop:
         grid = grid or space.grid
         old = load_network(self.store, like.part) if like else None
         static = self._static(grid, old) if fields else {}
+        masks = self._masks(grid, fields, old if warm else None) if role == "decoder" else {}
         network = build(
             Blueprint(
                 role=role,
@@ -98,12 +107,15 @@ class Workshop:
                 grid=grid,
                 fields=fields,
                 static=tuple(static),
+                masked=tuple(masks),
                 step=step,
                 rim=rim,
             )
         )
         for key, plane in network.static_fields().items():
             plane.copy_(torch.tensor(static[key]))
+        for key, mask in network.masks().items():
+            mask.copy_(masks[key])
         name = f"{self.config.name}-{label}"
         warm = warm and like is not None and like.architecture == architecture
         if old and warm:
@@ -120,9 +132,25 @@ class Workshop:
         if self.config.data.mean_as_static:
             truth = self.data.truth
             held = tuple(c for c in self._known.values() if truth.availability(c.field))
-            if (grid, held) not in self._means:
-                self._means[grid, held] = moments(truth, held, grid, self.period)[0]
-            for channel, mean in zip(held, self._means[grid, held], strict=True):
+            for channel, mean in zip(held, self.survey(truth, grid).moments(held)[0], strict=True):
                 name = f"mean of {channel.field}"
-                planes.setdefault(name, normalised(mean, grid, name))
+                if np.isnan(mean).any():
+                    log.info("The %s has holes, so it is not a static field.", name)
+                else:
+                    planes.setdefault(name, normalised(mean, grid, name))
         return planes
+
+    def _masks(
+        self, grid: Grid, fields: Sequence[Channel], old: Network | None
+    ) -> dict[str, torch.Tensor]:
+        """The points of each field that neither this truth nor that of `old` ever had."""
+        before = old.masks() if old else {}
+        whole = {c.field for c in old.blueprint.fields if str(c.field) not in before} if old else ()
+        open_to_doubt = [channel for channel in fields if channel.field not in whole]
+        means, _ = self.survey(self.data.truth, grid).moments(open_to_doubt)
+        masks = {
+            str(channel.field): torch.from_numpy(np.isnan(mean))
+            & before.get(str(channel.field), True)
+            for channel, mean in zip(open_to_doubt, means, strict=True)
+        }
+        return {name: mask for name, mask in masks.items() if mask.any()}

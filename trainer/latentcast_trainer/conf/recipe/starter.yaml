@@ -1,17 +1,15 @@
 # @package _global_
-# The shipped `starter`, stage 2 of 3: long rollouts, mostly on the real series.
+# The shipped `starter`, stage 3 of 4: rollouts of up to two weeks through all the seasons. Without
+# them, long forecasts drift toward the one real winter.
 defaults:
-  - starter_pretrain
+  - starter_tune
 
-task: finetune
 name: starter
-base: starter-pretrained
-steps: 700
-half_weights: true
+base: starter-tuned
+steps: 260
+batch: 3
 data:
-  replay: {share: 0.4}
-horizon: {start: 24h, end: 6d, power: 2, leads: 3}
-loss:
-  weights: {vo: 0.25}  # Real vorticity at this spacing is mostly noise, which only gets memorised.
-optimizer: {lr: 0.001, weight_decay: 0.1}
-scoring: {linear: true}
+  replay: {share: 0.85}
+horizon: {start: 6d, end: 14d, power: 1, leads: 5}
+optimizer: {lr: 0.0005}
+validations: 1

@@ -1,5 +1,5 @@
 # @package _global_
-# The shipped `starter`, stage 1 of 3; studies/starter.py runs them all. The real series is one
+# The shipped `starter`, stage 1 of 4; studies/starter.py runs them all. The real series is one
 # winter, so most steps replay simulated years, which teach the dynamics and the seasons.
 defaults:
   - override /model: small
