@@ -1,6 +1,7 @@
 """Parse the command line, run one command, and show a user's mistake without a traceback."""
 
 import argparse
+import gc
 import os
 import re
 import sys
@@ -40,7 +41,8 @@ EXTRAS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     try:
-        return _run(sys.argv[1:] if argv is None else argv) or 0
+        args = _start_process() if argv is None else _parse(argv)
+        return args.run(args) or 0
     except BrokenPipeError:
         # The reader, such as `head`, has had enough. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -57,7 +59,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _run(argv: Sequence[str]) -> int | None:
+def _start_process() -> argparse.Namespace:
+    # By default idle OpenMP threads spin for so long that a busy machine grinds to a halt.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Imports leave no garbage, and looking for it, then and at exit, takes a fifth of their time.
+    gc.disable()
+    try:
+        args = _parse(sys.argv[1:])
+        args.load(args)
+        return args
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="latentcast", description="Weather forecasts from latent-space models."
     )
@@ -70,6 +86,5 @@ def _run(argv: Sequence[str]) -> int | None:
             module.add_arguments(command)
             # Otherwise argparse takes a place such as -33.9,151.2 for an option.
             command._negative_number_matcher = re.compile(r"-\.?\d")
-            command.set_defaults(run=module.run)
-    args = parser.parse_args(argv)
-    return args.run(args)
+            command.set_defaults(run=module.run, load=getattr(module, "load", lambda _: None))
+    return parser.parse_args(argv)

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+from importlib import import_module
 from typing import Any
 
 import latentcast
@@ -45,6 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--area", help="NORTH,WEST,SOUTH,EAST in degrees")
     add("--points", help="LAT,LON pairs, or a stations file")
     add("--server", metavar="HOST:PORT", help="compute on this gateway instead of in process")
+
+
+def load(args: argparse.Namespace) -> None:
+    import_module("latentcast.client" if args.server else "latentcast.forecaster")
 
 
 def run(args: argparse.Namespace) -> None:
