@@ -10,6 +10,8 @@ from datetime import datetime, timedelta
 from functools import lru_cache, partial
 from typing import Self, Unpack
 
+import grpc
+
 from latentcast.connection import Connection, Credentials
 from latentcast.contract.pipeline import Pipeline, Record
 from latentcast.contract.start import Start
@@ -171,7 +173,7 @@ class Client(Forecasting):
                     feed.finish()
                     current, leads = feed.current(), plan.leads
                 # Or the server would count the call as cancelled.
-                with suppress(Exception):
+                with suppress(grpc.RpcError):
                     next(pieces, None)
         finally:
             feed.end()

@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, asynccontextmanager
 from datetime import datetime
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
 from latentcast.contract.start import Start
 from latentcast.errors import InputError, LimitError, NotFoundError
 from latentcast.frames import Frame, Layout
 from latentcast.job import Job
-from latentcast.outputs import open_output
+from latentcast.outputs import Output, open_output
 from latentcast.plan import Plan
 from latentcast.starts import Starts
 from latentcast.times import MAX_STARTS, parse_starts
@@ -25,17 +26,17 @@ from latentcast_gateway.dispatch import Origin, Origins
 from latentcast_gateway.metrics import Metrics
 from latentcast_gateway.settings import Settings
 
-T = TypeVar("T")
 Writer = Callable[[Frame, dict[str, str]], Awaitable[None]]
 
 _FORMATS = ("zarr", "nc", "grib2", "csv")
+_READERS = 4
 
 
 class Files:
     def __init__(self, settings: Settings, metrics: Metrics) -> None:
         self.sources, self._output, self._metrics = settings.sources, settings.output, metrics
-        # One, because the libraries behind NetCDF and GRIB are not safe in two threads.
-        self._thread = ThreadPoolExecutor(1, "files")
+        # Not the loop's own pool, where slow downloads would hold up every request's checks.
+        self._readers = ThreadPoolExecutor(_READERS, "source")
 
     async def find(self, plan: Plan, source: NamedSource) -> Job:
         if (inputs := self.sources.get(source.name.strip().lower())) is None:
@@ -53,7 +54,7 @@ class Files:
             starts = Starts.find(plan.pipeline, inputs, times or None, source.encoder or None)
             return Job(plan, starts, None)
 
-        return await self._run("find", find)
+        return await self._run(self._readers, "find", find)
 
     def origins(self, job: Job) -> Origins:
         times = iter(job.starts.times)
@@ -67,7 +68,7 @@ class Files:
                 return None
 
             async def fetch(forms: dict[str, Form]) -> Arrays:
-                start: Start = await self._run("read", job.read, time)
+                start: Start = await self._run(self._readers, "read", job.read, time)
                 return [start.values[digest] for digest in forms]
 
             return Origin(forecast_pb2.Start(init_time=time, tensors=tensors), fetch)
@@ -83,21 +84,26 @@ class Files:
             raise InputError(f"The format must be one of {', '.join(_FORMATS)}.")
         name = f"{layout.init_times[0]:%Y%m%dT%H%M}-{secrets.token_hex(8)}.{suffix}"
         target, stack = f"{self._output.rstrip('/')}/{name}", ExitStack()
+        # One thread, so that clearing up comes after a write that is still going on.
+        thread = ThreadPoolExecutor(1, "output")
+        run = partial(self._run, thread, "write")
+
+        def write(frame: Frame, provenance: dict[str, str]) -> None:
+            output.record(provenance)
+            output.write(frame)
+
         try:
-            output = await self._run(
-                "write", lambda: stack.enter_context(open_output(target, layout))
-            )
-
-            def write(frame: Frame, provenance: dict[str, str]) -> None:
-                output.record(provenance)
-                output.write(frame)
-
-            yield name, lambda frame, provenance: self._run("write", write, frame, provenance)
+            output: Output = await run(lambda: stack.enter_context(open_output(target, layout)))
+            yield name, partial(run, write)
+            await run(stack.close)
         except BaseException as error:
-            self._thread.submit(stack.__exit__, type(error), error, None)
+            thread.submit(stack.__exit__, type(error), error, None)
             raise
-        await asyncio.shield(self._run("write", stack.close))
+        finally:
+            thread.shutdown(wait=False)
 
-    async def _run(self, stage: str, work: Callable[..., T], *arguments: Any) -> T:
+    async def _run(
+        self, threads: ThreadPoolExecutor, stage: str, work: Callable[..., Any], *arguments: Any
+    ) -> Any:
         with self._metrics.stage_seconds.labels(stage).time():
-            return await asyncio.wrap_future(self._thread.submit(work, *arguments))
+            return await asyncio.wrap_future(threads.submit(work, *arguments))

@@ -224,7 +224,7 @@ def test_a_stalled_client_gives_up_its_replicas_and_goes_on_later(split, wide, m
         stacks.gateway(split, wide, limits=limits, metrics_port=stacks.free_port()) as stack,
         Client(stack.address) as client,
     ):
-        leads = client.stream(analysis, "5d")
+        leads = client.stream(analysis, "108h")
         actual = [next(leads)]
         stacks.eventually(lambda: stacks.metric(stack, "replays_total", cause="stall"))
         stacks.eventually(lambda: not any(call.is_active() for call in seen))
@@ -232,6 +232,6 @@ def test_a_stalled_client_gives_up_its_replicas_and_goes_on_later(split, wide, m
             lambda: stacks.metric(stack, "reserved_bytes") <= (5e6 if idle > 1 else 0)
         )
         actual += leads
-    expected = Forecaster("wide", store=split.store.url).stream(analysis, "5d")
+    expected = Forecaster("wide", store=split.store.url).stream(analysis, "108h")
     for one, wanted in zip(actual, expected, strict=True):
         xr.testing.assert_equal(one, wanted)
