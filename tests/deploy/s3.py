@@ -16,7 +16,10 @@ _WRITE = "s3.pipe('bucket/ready', bytes(1 << 16)); s3.rm('bucket/ready')"
 
 @contextmanager
 def s3_server(folder, within=()):
-    """Yields the variables that reach it. It has one bucket, `bucket`."""
+    """Yields the variables that reach it. It has one bucket, `bucket`.
+
+    `within` holds the words that run a command in a namespace with only loopback.
+    """
     need("weed")
     key, secret = secrets.token_hex(8), secrets.token_hex(16)
     credentials = [{"accessKey": key, "secretKey": secret}]
@@ -58,5 +61,6 @@ def s3_server(folder, within=()):
     ):
         eventually(lambda: server.poll() is not None or "S3 API Server" in log.read_text(), 120)
         eventually(is_ready, 120)
-        assert_on_loopback(server.children()[0] if within else server)
+        if not within:
+            assert_on_loopback(server)
         yield variables
