@@ -84,6 +84,8 @@ class Catalogue:
         # Beside numbered members of the same field, one with no number is the control.
         numbered = {one.field for one in known if one.member is not None}
         self.members = tuple(sorted({one.member or 0 for one in known if one.field in numbered}))
+        self.per_step: set[Series] = set()
+        """The totals that were taken to be hourly, and whose values have shown that they are."""
         self._indexes: dict[tuple[Timeline, ...], _Index] = {}
         self._found: dict[tuple[Field, int | None], tuple[list[Series], list[Series], _Index]] = {}
 

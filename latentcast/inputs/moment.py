@@ -14,7 +14,7 @@ from latentcast.inputs.naming import over_time, wind_pair
 from latentcast.inputs.refusals import absent, unusable_window
 from latentcast.inputs.series import Record, Slab, to_time
 from latentcast.inputs.targets import Target
-from latentcast.inputs.windows import Piece, combine, cover
+from latentcast.inputs.windows import Piece, combine, cover, is_per_step
 from latentcast.regrid import SourceGrid
 from latentcast.regrid.axes import Values
 from latentcast.regrid.curvilinear import Curvilinear
@@ -23,6 +23,7 @@ from latentcast.variables import WINDS, check_values
 from latentcast.variables.units import Conversion, conversion
 
 _DIRECTIONS = {wind.direction for wind in WINDS}
+_HOUR, _DAY = 3600, 86400
 
 
 @dataclass
@@ -145,6 +146,8 @@ class Moment:
         if not found:
             raise absent(self.catalogue, field, self.valid, self.init, self.member)
         if found[0].lead and not found[0].series.reduction and not self.catalogue.is_static(field):
+            if self.init is None:
+                self.notes.add("read from a forecast's step, not an analysis")
             self.forecasts.setdefault(found[0].init, field)
             if len(self.forecasts) > 1:
                 runs = " and ".join(
@@ -168,6 +171,8 @@ class Moment:
         if not pieces or not stored or reduction not in (None, stored):
             raise unusable_window(field, window, reduction, ending, self.where)
         grid = self._shared_grid((field,), [record.series.grid for _, record in pieces])
+        if stored == "sum":
+            self._confirm_hourly([record for _, record in pieces])
         values = combine(pieces, stored, self._agreed)
         if len(pieces) > 1:
             self.notes.add(
@@ -178,6 +183,24 @@ class Moment:
         differenced = any(sign < 0 for sign, _ in pieces)
         clip = differenced and self.catalogue.variable(field).non_negative
         return Slab(grid, values.clip(0) if clip else values)
+
+    def _confirm_hourly(self, records: list[Record]) -> None:
+        """ERA5-Land's NetCDF files are labelled as ERA5's are, but its totals run from midnight."""
+        assumed = (one for one in records if one.series.assumption)
+        for series, day in dict.fromkeys((one.series, one.start // _DAY) for one in assumed):
+            if series in self.catalogue.per_step:
+                continue
+            hours = range(day * _DAY + _HOUR, (day + 1) * _DAY + 1, _HOUR)
+            maps = (one for hour in hours for one in self.candidates(series.field, hour))
+            hourly = is_per_step(series.load(one.place) for one in maps if one.series is series)
+            if hourly:
+                self.catalogue.per_step.add(series)
+            elif hourly is False:
+                raise InputError(
+                    f"{series.field} in {self.where} only grows through the day, like ERA5-Land's "
+                    "totals since midnight, and the file does not say what period it covers. "
+                    "Use the GRIB file or, if it is hourly, give it the attribute window='1h'."
+                )
 
     def _agreed(self, record: Record) -> Values:
         """The map's values, checked. Copies of it in other files or messages must say the same."""

@@ -1,7 +1,7 @@
 """Make a total, a mean or an extreme over one window from those that a file stores."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -56,3 +56,21 @@ def combine(pieces: list[Piece], reduction: Reduction, load: Callable[[Record], 
         result = values if result is None else join(result, values)
     assert result is not None
     return result
+
+
+def is_per_step(totals: Iterable[Values]) -> bool | None:
+    """Whether totals in time order each cover their own step, or None if either reading fits.
+
+    A running total never falls, so one that only ever grows from what it had is taken for one.
+    """
+    before, grew, carried = None, False, False
+    for after in totals:
+        if before is not None:
+            # Packing makes a running total waver a little.
+            slack = 1e-3 * np.nanmax(np.fmax(before, after), initial=0)
+            if (after < before - slack).any():
+                return True
+            grew |= bool((after > before + slack).any())
+            carried |= bool((before > slack).any())
+        before = after
+    return False if grew and carried else None

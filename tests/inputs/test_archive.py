@@ -164,6 +164,31 @@ def test_windows_in_netcdf():
             read(source, [RAIN], grid=grid)
 
 
+@pytest.mark.parametrize("end", [6, 12, 24, 27])
+def test_era5_land_totals_on_a_coarse_grid_are_not_taken_as_hourly(end):
+    hours = np.arange(1, 31)
+    times = [datetime(2024, 6, 3) + int(hour) * HOUR for hour in hours]
+    showers = np.random.default_rng(0).uniform(0, 0.001, (len(hours), *GRID.shape))
+    running = np.concatenate([showers[:24].cumsum(0), showers[24:].cumsum(0)])
+    running[:, 0] = np.nan  # The sea.
+    era5, land = (
+        single("tp", values, times, units="m").assign_coords(expver="0001")
+        for values in (showers, running)
+    )
+    assert_allclose(read(era5, [RAIN], times[end - 1])[0], showers[end - 6 : end].sum(0), rtol=1e-5)
+    with pytest.raises(InputError, match="totals since midnight"):
+        read(land, [RAIN], times[end - 1], allow_missing=True)
+
+
+def test_the_record_says_when_a_forecast_stands_in_for_an_analysis():
+    analysis = single("msl", 101_000, units="Pa")
+    step = analysis.assign_coords(init_time=T0 - 6 * HOUR)
+    for inputs, said in (([step], True), ([step, analysis], False)):
+        with Archive.open(inputs) as archive:
+            archive.read([MSL], T0, GRID)
+            assert any("not an analysis" in note for note in archive.conversions) == said
+
+
 def test_wgrib2_names_and_reference_time():
     names = {"HGT_500mb": 5500, "HGT_surface": 10, "TMP_2maboveground": 280, "TMP_surface": 290}
     dataset = xr.merge([single(name, value, (T0, T0 + SIX)) for name, value in names.items()])

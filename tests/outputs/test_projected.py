@@ -82,7 +82,7 @@ def test_cf_files_are_read_back_onto_the_same_grid(tmp_path, grid, suffix):
     for source in (path, latentcast.open_analysis(path)):
         with Archive.open([source]) as archive:
             assert archive.grid(Field("msl")) == grid
-            read = archive.read(FIELDS, START + LEAD, grid)
+            read = archive.read(FIELDS, START + LEAD, grid, init_time=START)
             np.testing.assert_allclose(read, weather(grid), rtol=0, atol=1e-5)
             assert archive.conversions == []
 
@@ -92,7 +92,7 @@ def test_grib_places_every_value_and_says_that_winds_follow_the_compass(tmp_path
     path = written(tmp_path / "out.grib2", grid)
     with Archive.open([path]) as archive:
         np.testing.assert_allclose(
-            archive.read(FIELDS, START + LEAD, grid), weather(grid), atol=0.01
+            archive.read(FIELDS, START + LEAD, grid, init_time=START), weather(grid), atol=0.01
         )
         assert archive.conversions == [] and archive.grid(Field("msl")).shape == grid.shape
     with path.open("rb") as file:
@@ -110,7 +110,9 @@ def test_grib_places_every_value_and_says_that_winds_follow_the_compass(tmp_path
 @pytest.mark.parametrize(("rows", "method"), [(61, "bilinear"), (361, "area-mean")])
 def test_a_global_source_is_regridded_onto_it(grid, rows, method):
     archive = Archive.open([to_dataset(*forecast(LatLonGrid.globe(rows, 2 * rows - 2)))])
-    error = np.abs(archive.read(FIELDS, START + LEAD, grid) - weather(grid)).max((1, 2))
+    error = np.abs(archive.read(FIELDS, START + LEAD, grid, init_time=START) - weather(grid)).max(
+        (1, 2)
+    )
     assert (error < [1.5, 0.03, 0.03]).all()
     assert archive.conversions[0].startswith(method)
 
