@@ -68,6 +68,9 @@ class Archive:
         """The inputs' short names, with no folders or credentials."""
         return self.catalogue.name
 
+    def shares_files(self, other: "Archive") -> bool:
+        return not self._opened.paths.isdisjoint(other._opened.paths)
+
     @property
     def conversions(self) -> list[str]:
         """What has been converted, derived, assumed or regridded so far."""

@@ -28,6 +28,7 @@ class Opened(NamedTuple):
     release: Callable[[], None]
     parallel: bool
     """Whether maps can be decoded on several threads at once."""
+    paths: frozenset[str]
 
 
 def open_inputs(inputs: Sequence[Input]) -> Opened:
@@ -60,7 +61,8 @@ def open_inputs(inputs: Sequence[Input]) -> Opened:
         if skipped:
             raise InputError(f"Cannot read {next(iter(skipped.values()))}.")
         raise InputError(f"{catalogue.name} holds no field with latitudes and longitudes.")
-    return Opened(catalogue, finder, release, threaded and not others)
+    paths = frozenset(file.path for file in files)
+    return Opened(catalogue, finder, release, threaded and not others, paths)
 
 
 def _index_datasets(

@@ -85,6 +85,9 @@ class Forecast:
                 f"The attribute seen_periods of {self.name} is not a JSON list of time pairs."
             ) from None
 
+    def is_in(self, archive: Archive) -> bool:
+        return self._archive.shares_files(archive)
+
     def move_to(self, domain: Domain) -> None:
         """Read on `domain` from now on."""
         if self._points and not isinstance(domain, Stations):

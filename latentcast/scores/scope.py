@@ -40,6 +40,12 @@ class Scope:
         self.domain = forecast.domain
         self.archive: Archive | None = None
         self.truth = self._open(as_list(truth), wanted)
+        if self.archive and forecast.is_in(self.archive):
+            # Wherever an analysis is missing, the forecast would be scored against itself.
+            raise InputError(
+                f"The truth, {self.truth_name}, holds the forecast {forecast.name} itself. "
+                "Move the forecast out of it, or name the analyses' files."
+            )
         forecast.move_to(self.domain)
 
         if not asked.variables:

@@ -255,3 +255,11 @@ def test_persistence_on_era5_is_the_published_baseline(real_data):
         truth = truth.sel(valid_time=slice("2026-02-05", "2026-02-14")).load()
     predicted = forecast(truth, grid=LatLonGrid.globe(73, 144), starts=28, leads=[24])
     assert score_of(verify(predicted, path)).persistence.rmse == pytest.approx(596, abs=0.5)
+
+
+def test_a_forecast_in_the_truths_folder_is_not_scored_against_itself(tmp_path):
+    truth = analyses()
+    truth.isel(valid_time=[0, 1]).to_netcdf(tmp_path / "era5.nc")
+    forecast(truth, starts=1).to_netcdf(tmp_path / "out.nc")
+    with pytest.raises(InputError, match=r"holds the forecast out\.nc itself"):
+        verify(tmp_path / "out.nc", tmp_path)
