@@ -162,8 +162,14 @@ def _lettered_sides(text: str) -> Sequence[float]:
     if len(edges) != 4 or len(latitudes) != 2 or len(longitudes) != 2:
         raise ValueError("it needs two latitudes and two longitudes")
     west, east = longitudes
-    # `60-120W` and `20E-10W` are the short way round, as is `170E-170W`.
-    if east < west and west - east < 180:
+    if east < 0 < west and 90 < west - east < 180:
+        # `120E-50W` is the Pacific to most who write it, though the Atlantic side is shorter.
+        raise InputError(
+            f"The area {text!r} could go either way round. Name its sides, as in "
+            f"north={max(latitudes):g},west={west:g},south={min(latitudes):g},east={east:g}."
+        )
+    # `0-180W` and `20E-10W` run westwards, and `170E-170W` eastwards.
+    if east < west and (west - east < 180 or west <= 0):
         west, east = east, west
     return max(latitudes), west, min(latitudes), east
 

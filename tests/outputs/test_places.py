@@ -54,6 +54,8 @@ def test_one_area_however_typed(typed):
         ("10S-10N,170E-170W", (10, 170, -10, 190)),
         ("5S-5N,120-170W", (5, -170, -5, -120)),
         ("0-20N,0-30W", (20, -30, 0, 0)),
+        ("0-20N,0-180W", (20, -180, 0, 0)),
+        ("20S-20N,120E-70W", (20, 120, -20, 290)),
         ("20S-20N,0-360E", (20, 0, -20, 360)),
         ("60,350,40,20", (60, 350, 40, 380)),
         ("North America", (75, -170, 10, -50)),
@@ -69,6 +71,7 @@ def test_areas_across_seams_and_hemispheres(typed, sides):
     [
         ("-10,40,20,60", "north, -10, is below its south"),
         ("40,60,-10,20", "320° east"),
+        ("20S-20N,100E-70W", "either way round.*west=100,south=-20,east=-70"),
         ("60,-10,40", "neither four numbers"),
         ("atlantis", "europe"),
         ("95,0,40,20", "not between -90 and 90"),
