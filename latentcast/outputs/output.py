@@ -44,7 +44,7 @@ def open_output(
     target = str(target).rstrip("/")
     writer = _writer_for(target)
     writer.check(layout)
-    if unknown := re.search(r"\{\w*\}", _INIT.sub("", target)):
+    if unknown := re.search(r"\{\w*(:[^{}]*)?\}|\{init\b", _INIT.sub("", target)):
         raise InputError(f"The output's name holds {unknown[0]}, but only {{init}} is filled in.")
     layouts = {target: layout}
     if _INIT.search(target):

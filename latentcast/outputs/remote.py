@@ -163,7 +163,7 @@ class RemoteDestination(Destination):
         keys = [path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()]
         chunks = [key for key in keys if not key.rpartition("/")[2].startswith(".")]
         metadata = sorted(set(keys) - set(chunks) - {marker})
-        spare = f"{self._path}.new"
+        spare = f"{self._path}.latentcast-new"
         if self._fs.exists(f"{self._path}/{marker}"):
             # The old store stays until the new chunks are all beside it.
             self._transfer(self._fs.put, str(draft), spare, chunks)

@@ -328,3 +328,18 @@ def test_a_private_output_stays_private_when_replaced(tmp_path):
     path.chmod(0o600)
     write(path, layout_for("nc", 2), overwrite=True)
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_upload_leaves_a_neighbour_named_new_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    target, memory = f"memory://{tmp_path.name}/a.zarr", fsspec.filesystem("memory")
+    memory.pipe_file(theirs := f"{target}.new/.zgroup", b"theirs")
+    for replacing in (False, True):
+        write(target, layout_for("zarr"), overwrite=replacing)
+    assert memory.cat_file(theirs) == b"theirs"
+
+
+@pytest.mark.parametrize("name", ["f{lead:03d}.nc", "{init:%Y%m%d.nc"])
+def test_a_placeholder_is_never_left_in_a_name(tmp_path, name):
+    with pytest.raises(InputError, match=r"only \{init\} is filled in"):
+        open_output(str(tmp_path / name), layout_for("nc"))
