@@ -79,7 +79,7 @@ class BoundaryFeed:
                     f"The boundary {self.archive.describe()} does not cover the rim at "
                     f"{format_time(time)}: it has NaN in the outer {encoder.rim} points."
                 )
-        return np.stack(steps)
+        return np.ascontiguousarray(steps)
 
 
 def _driver(

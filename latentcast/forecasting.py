@@ -84,10 +84,14 @@ class Forecasting(ABC):
         job = self._prepare(self.describe(), inputs, lead, options)
         resume = len(job.starts.times) + len(job.starts.missing) > 1 and not overwrite
         with open_output(
-            os.fspath(output), job.layout(), overwrite=overwrite, resume=resume or skip_existing
+            os.fspath(output),
+            job.layout(),
+            overwrite=overwrite,
+            resume=resume or skip_existing,
+            fingerprint=job.fingerprint,
         ) as out:
             pending = out.pending
-            if skip_existing and not pending:
+            if not pending:
                 logging.getLogger("latentcast").warning("This forecast was finished already.")
             total = len(pending) * len(job.plan.leads)
             with closing(self._frames(job, pending)) as frames:

@@ -3,8 +3,9 @@
 import json
 import logging
 import re
+import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Self, TypedDict, Unpack
 
@@ -13,6 +14,7 @@ from latentcast.contract.manifest import Manifest
 from latentcast.contract.pipeline import Pipeline
 from latentcast.contract.start import Start
 from latentcast.frames import Layout
+from latentcast.inputs import Archive
 from latentcast.plan import Plan, Request
 from latentcast.selection import Selection
 from latentcast.starts import Feed, Input, Inputs, Starts
@@ -41,6 +43,7 @@ class Job:
     plan: Plan
     starts: Starts
     boundary: BoundaryFeed | None
+    _fingerprints: dict[datetime, str] = field(default_factory=dict, init=False)
 
     @classmethod
     def prepare(
@@ -75,10 +78,23 @@ class Job:
 
     def read(self, time: datetime) -> Start:
         start = self.starts.read(time)
-        if self.boundary is None:
-            return start
-        rim = {self.boundary.encoder.digest: self.boundary.read(time)[None]}
-        return Start(time, {**start.values, **rim})
+        if self.boundary:
+            rim = {self.boundary.encoder.digest: self.boundary.read(time)[None]}
+            start = Start(time, {**start.values, **rim})
+        held = (start.values[digest] for digest in self._from_files if digest in start.values)
+        self._fingerprints[time] = " ".join(str(zlib.crc32(values.data)) for values in held)
+        return start
+
+    @property
+    def _from_files(self) -> list[str]:
+        feeds = filter(None, (*self.starts.feeds.values(), self.boundary))
+        return [feed.encoder.digest for feed in feeds if isinstance(feed.archive, Archive)]
+
+    def fingerprint(self, time: datetime) -> str:
+        """Of the values in files, whose names prove nothing. Live sources alone are not fetched."""
+        if self._from_files and time not in self._fingerprints:
+            self.read(time)
+        return self._fingerprints.get(time, "")
 
     def layout(self) -> Layout:
         return Layout(

@@ -237,11 +237,19 @@ def _choose(
     """The first encoder that serves the most starts, from stored fields if any can."""
 
     def merit(offer: Offer) -> tuple[int, bool]:
-        held = offer.held.intersection(wanted)
-        ways = (archive.availability(field, min(held)) for field in _fields(offer.encoder) if held)
-        return len(held), all(way == "stored" for way in ways)
+        some = offer.held.intersection(wanted)
+        ways = (archive.availability(field, min(some)) for field in _fields(offer.encoder) if some)
+        return len(some), all(way == "stored" for way in ways)
 
-    offers = [Offer(encoder, set(archive.times(_fields(encoder)))) for encoder in encoders]
+    def held(encoder: Manifest) -> set[datetime]:
+        times = set(archive.times(_fields(encoder)))
+        if len(wanted) == 1:
+            return times
+        # In a back-test over analyses, a forecast step must not stand in for a missing cycle.
+        runs = archive.runs(_fields(encoder))
+        return {time for time in wanted if timedelta() in runs.get(time, ())} or times
+
+    offers = [Offer(encoder, held(encoder)) for encoder in encoders]
     best = max(offers, key=merit)
     if best.held.isdisjoint(wanted) and not (optional and any(offer.held for offer in offers)):
         raise _unreadable(archive, encoders, wanted[0])

@@ -4,9 +4,10 @@ import fcntl
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import IO
@@ -34,10 +35,13 @@ class Part:
     writer: type[Writer]
     overwrite: bool
     resume: bool
+    fingerprint: Callable[[datetime], str] | None
 
     @cached_property
     def job(self) -> str:
         identity = {key: self.layout.provenance.get(key) for key in JOB_KEYS}
+        if self.fingerprint:
+            identity["values"] = self.fingerprint(self.layout.init_times[0])
         return digest_of([self.layout.model_dump(mode="json", exclude={"provenance"}), identity])
 
     def is_finished(self) -> bool:
@@ -87,10 +91,13 @@ class Draft:
             raise
 
     def _reopen(self) -> Writer | None:
+        if not self._journal.exists():
+            return None
+        job = self.part.job  # It reads the input, whose faults must not cost the finished starts.
         # A draft that cannot be read back is computed again.
         with suppress(OSError, ValueError, KeyError):
             journal = json.loads(self._journal.read_text())
-            if journal["job"] == self.part.job:
+            if journal["job"] == job:
                 writer = self.part.writer(self._path, self.part.layout, journal["cursor"])
                 self.finished_starts, self.recorded = journal["starts"], journal["recorded"]
                 return writer

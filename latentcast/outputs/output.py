@@ -2,7 +2,7 @@
 
 import re
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
@@ -34,12 +34,18 @@ BACKGROUND_BYTES = 1 << 20
 
 
 def open_output(
-    target: str, layout: Layout, *, overwrite: bool = False, resume: bool = False
+    target: str,
+    layout: Layout,
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    fingerprint: Callable[[datetime], str] | None = None,
 ) -> "Output":
     """Claim `target`, a path or an fsspec URL whose suffix gives the format, or refuse it at once.
 
     `{init}` in it gives one output per start, and may carry a format, as in `{init:%Y/%m/%d%H}`.
-    With `resume`, the starts that an earlier run of the same job finished are kept.
+    With `resume`, the starts that an earlier run of the same job finished are kept. `fingerprint`
+    tells apart inputs of one name, by their values at an output's first start.
     """
     target = str(target).rstrip("/")
     writer = _writer_for(target)
@@ -49,13 +55,13 @@ def open_output(
     layouts = {target: layout}
     if _INIT.search(target):
         layouts = {
-            _fill(target, time): layout.model_copy(update={"init_times": (time,)})
+            with_init(target, time): layout.model_copy(update={"init_times": (time,)})
             for time in layout.init_times
         }
         if len(layouts) < len(layout.init_times):
             raise InputError("The output's name is the same for several starts. Use plain {init}.")
     parts = [
-        Part(destination_of(name, writer.marker), each, writer, overwrite, resume)
+        Part(destination_of(name, writer.marker), each, writer, overwrite, resume, fingerprint)
         for name, each in layouts.items()
     ]
     return Output(layout, [part for part in parts if not part.is_finished()])
@@ -71,7 +77,7 @@ def _writer_for(target: str) -> type[Writer]:
     return getattr(import_module(f"latentcast.outputs.{module}"), name)
 
 
-def _fill(target: str, time: datetime) -> str:
+def with_init(target: str, time: datetime) -> str:
     default = "%Y%m%dT%H%M" if time.minute else "%Y%m%dT%H"
     return _INIT.sub(lambda match: time.strftime(match[1] or default), target)
 

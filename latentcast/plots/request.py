@@ -64,7 +64,7 @@ def plot(
         raise InputError("This forecast is on a grid, so it has no stations. Use --points.")
 
     named = view.find(asked.variables) if asked.variables else ()
-    known = Truth(truth, view) if truth else None
+    known = Truth(truth, view, forecast) if truth else None
     chosen = _leads(view, leads)
     figures: Iterable[Figure]
     if at_points:

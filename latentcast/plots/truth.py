@@ -10,14 +10,21 @@ from latentcast.errors import InputError
 from latentcast.fields import Quantity
 from latentcast.frames import Stations
 from latentcast.inputs import Archive
+from latentcast.inputs.opening import Input
 from latentcast.plots.view import View
 from latentcast.selection import BoundSelection, Selection
 from latentcast.times import format_time
 
 
 class Truth:
-    def __init__(self, inputs: Sequence[str], view: View) -> None:
+    def __init__(self, inputs: Sequence[str], view: View, forecast: Input) -> None:
         self._archive, self._view = Archive.open(inputs), view
+        on_grid = not isinstance(view.layout.domain, Stations)
+        if on_grid and self._archive.shares_files(Archive.open([forecast])):
+            raise InputError(
+                f"The truth, {self._archive.describe()}, holds the forecast itself. "
+                "Move the forecast out of it, or name the analyses' files."
+            )
 
     def covered(self, quantity: Quantity, leads: Sequence[timedelta]) -> list[timedelta]:
         """The leads at which the truth has `quantity`."""

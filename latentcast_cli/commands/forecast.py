@@ -9,6 +9,7 @@ import latentcast
 from latentcast.errors import InputError
 from latentcast.forecasting import Forecasting
 from latentcast.job import Options
+from latentcast.outputs.output import with_init
 from latentcast.store import DEFAULT_PIPELINE
 from latentcast.times import format_duration, format_time
 
@@ -78,8 +79,9 @@ def run(args: argparse.Namespace) -> None:
     times, missing = job.starts.times, job.starts.missing
     starts = format_time(times[0]) if len(times) == 1 else f"{len(times)} starts"
     encoders = job.provenance()["encoder"].replace(", ", " + ")
+    output = args.output if len(times) > 1 else with_init(args.output, times[0])
     print(
-        f"{'In' if args.skip_existing else 'Wrote'} {args.output}: {format_duration(job.plan.leads[-1])} from {starts}, "
+        f"{output} holds {format_duration(job.plan.leads[-1])} from {starts}, "
         f"by {job.plan.pipeline.record.name} with {encoders}."
     )
     if missing:

@@ -138,3 +138,20 @@ def test_a_missing_extra_is_named():
     assert result.returncode == 1
     assert "[torch]" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("output", ["f.nc", "{init}.nc"])
+def test_other_values_under_the_same_name_are_another_job(forecast, output):
+    analysis, starts = tiny.analysis(times=2), "--init=2024-01-01T00/2024-01-01T06/6h"
+    for _ in range(2):
+        assert forecast(analysis, starts, output=output)[0] == 0
+    analysis["msl"].values += 100
+    assert "not made by this job" in forecast(analysis, starts, output=output)[2]
+
+
+def test_a_forecast_step_does_not_stand_in_for_a_missing_cycle(store):
+    tiny.publish_pipeline(store, hours=(6,))
+    forecaster, series = Forecaster("tiny"), tiny.analysis(times=3)
+    inputs = [series.drop_isel(valid_time=1), forecaster.forecast(series, "6h", init=tiny.START)]
+    forecast = forecaster.forecast(inputs, "6h", init="2024-01-01T00/2024-01-01T12/6h")
+    assert forecast.attrs["missing_cycles"] == "2024-01-01T06:00"

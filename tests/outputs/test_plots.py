@@ -1,4 +1,5 @@
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,6 +174,9 @@ def test_an_error_map_takes_the_last_lead_that_has_truth(drawn, truth):
     assert "+12 h" in text
     with pytest.raises(InputError, match="truth has no t2m"):
         drawn(forecast, truth=truth, variables="t2m")
+    forecast.to_netcdf(own := Path(truth[0]).with_name("own.nc"))
+    with pytest.raises(InputError, match="holds the forecast itself"):
+        drawn(own, truth=[*truth, str(own)])
 
 
 def test_a_meteogram_shows_the_points_values_and_the_truth(drawn, truth):

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import time
@@ -208,3 +209,42 @@ def test_the_loss_weighs_area_levels_and_variables_and_masks_what_is_missing():
     assert of(0, rows=6) / of(0, rows=2) == pytest.approx(1 / np.cos(np.deg2rad(60)))
     assert of(0, missing=[4, 5, 6]) == pytest.approx(of(0))
     assert of(0, rows=4, missing=[4]) == 0
+
+
+@pytest.mark.system
+def test_a_run_can_log_to_weights_and_biases(run, tmp_path, monkeypatch):
+    pytest.importorskip("wandb", reason="the wandb extra is not installed")
+    for name, value in {"MODE": "offline", "ERROR_REPORTING": "false"}.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    run("pretrain", "x", 2, "wandb=trial")
+    (log,) = tmp_path.glob("runs/*/wandb/offline-run-*/*.wandb")
+    assert b"validation_loss" in log.read_bytes()
+
+
+@pytest.mark.system
+def test_torchrun_trains_as_local_processes_do(run, store, series, tmp_path):
+    # torchrun's store listens on every interface, so it gets a network with loopback alone.
+    private = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "-",
+    ]
+    if not shutil.which("unshare") or subprocess.call([*private, "true"]):
+        pytest.skip("a private network namespace needs unshare and ip")
+    words = training.settings("pretrain", tmp_path, "there", 3, f"data.path={series}")
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+    ]
+    subprocess.run(
+        [*private, *torchrun, "-m", "latentcast_trainer", "pretrain", *words], check=True
+    )
+    run("pretrain", "here", 3, "processes=2")
+    assert_same_weights(store, "here", "there", rtol=1e-4, atol=1e-6)
