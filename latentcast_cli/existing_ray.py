@@ -19,6 +19,8 @@ def find_services(settings: Settings) -> Peers:
     _join()
     from ray import serve
 
+    logging.getLogger("ray.serve").setLevel(logging.WARNING)
+
     def is_running(role: str) -> bool:
         application = serve.status().applications.get(role)
         deployments = application.deployments.values() if application else ()

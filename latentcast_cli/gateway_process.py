@@ -15,7 +15,6 @@ from latentcast.contract.pipeline import Pipeline
 from latentcast.errors import InputError, LatentcastError
 from latentcast.services.peers import Peers
 from latentcast.store import DEFAULT_PIPELINE, Store
-from latentcast_gateway.server import serving
 from latentcast_gateway.settings import Settings
 
 _INTERRUPT_SECONDS = 2
@@ -86,6 +85,9 @@ def run_until_stopped(
     loop = asyncio.new_event_loop()
 
     async def serve() -> None:
+        # Only now, so that a command can first say which extra is missing.
+        from latentcast_gateway.server import serving
+
         peers = await loop.run_in_executor(starter, find_services)
         async with serving(store, pipeline, peers, settings) as address:
             print(f"Serving {pipeline.record.name} at {address}", flush=True)
