@@ -46,27 +46,23 @@ def values(forecaster, plan, starts):
 
 @contextmanager
 def steady_load(server):
-    """Forecasts of 160 steps, four at a time. Leaving checks that all were right."""
-    expected = Forecaster("tiny", store=server.store.url).forecast(ANALYSIS, "40d")
-    stop, begun = threading.Event(), threading.Semaphore(0)
+    """Long forecasts, and short ones that keep the encoder in use. Leaving checks them all."""
+    expected = Forecaster("tiny", store=server.store.url).forecast(ANALYSIS, "20d").msl.values[0]
+    stop, begun = threading.Event(), [threading.Event() for _ in range(4)]
 
-    def load():
-        plan, start = (
-            Plan.make(client.describe(), Request(lead="40d")),
-            calls.start_of(client.describe()),
-        )
+    def load(steps, running):
+        pipeline = client.describe()
+        plan = Plan.make(pipeline, Request(lead=steps * calls.SIX))
         while not stop.is_set():
-            for index, frame in enumerate(client._run(plan, [start])):
-                if index == 3:
-                    begun.release()
-                assert (frame.values[0, 0] == expected.msl.values[0, index]).all()
-            assert index == 159
+            frames = client._run(plan, [calls.start_of(pipeline)])
+            for frame, wanted in zip(frames, expected[:steps], strict=True):
+                running.set()
+                assert (frame.values[0, 0] == wanted).all()
 
     with Client(server.address, resume=0) as client, ThreadPoolExecutor(4) as pool:
-        workers = [pool.submit(load) for _ in range(4)]
+        workers = [pool.submit(load, *job) for job in zip((80, 80, 1, 1), begun, strict=True)]
         try:
-            for _ in workers:
-                assert begun.acquire(timeout=120)
+            assert all(running.wait(120) for running in begun)
             yield
         finally:
             stop.set()
