@@ -26,6 +26,7 @@ def main() -> None:
     parser.add_argument("--ship", action="store_true", help="copy the result into the package")
     args = parser.parse_args()
     study = Study(args.work)
+    study.train("europe_pretrain", "europe-pretrained", f"data.path={args.era5}")
     pipeline = study.train(
         "europe", "europe", f"data.path={args.era5}", "data.test_until=2023-12-31"
     )

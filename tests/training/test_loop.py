@@ -197,7 +197,7 @@ def test_the_horizon_grows_and_no_target_leaves_its_split_or_bridges_a_gap(prepa
 
 def test_the_loss_weighs_area_levels_and_variables_and_masks_what_is_missing():
     levels = [tiny.T850.model_copy(update={"level": p}) for p in (250.0, 750.0)]
-    loss = FieldLoss([tiny.MSL, *levels], tiny.GRID, Loss(kind="mse", weights={"MSL": 3}))
+    loss = FieldLoss([tiny.MSL, *levels], tiny.GRID, Loss(kind="mse", weights={"MSL": 3}, toward_linear=0))
 
     def of(field, rows=slice(None), missing=()):
         forecast, truth = torch.zeros(2, 1, 3, *tiny.GRID.shape)

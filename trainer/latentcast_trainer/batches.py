@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from latentcast.errors import InputError
 from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.nn.forcings import Clock
+from latentcast.skill import Baseline
 from latentcast.times import format_duration
 from latentcast_trainer.assembly import Assembly
 from latentcast_trainer.config import Config
@@ -25,6 +27,7 @@ from latentcast_trainer.datasets import Array, Datasets, FieldCache
 from latentcast_trainer.splits import Period
 
 _CANDIDATES = 4096
+_TAUGHT_FULLY = timedelta(hours=72)
 _VALIDATION_BATCHES = 8
 
 
@@ -42,6 +45,16 @@ class Batch:
     """Which boundary encoder takes part, and its rim fields."""
     skipped: int
     """Starts passed over for holes in their inputs."""
+
+
+class Teacher(NamedTuple):
+    """A simple model whose forecasts make up a `share` of the targets at long leads.
+
+    There, a few years of truth are mostly noise to a model, which a network would memorise.
+    """
+
+    forecast: Baseline
+    share: float
 
 
 def coarsened(fields: Tensor, factor: float) -> Tensor:
@@ -103,6 +116,7 @@ class Corpus:
         sources: Sequence[str],
         spin: int = 0,
         boundary: int | None = None,
+        teacher: Teacher | None = None,
     ) -> Batch | None:
         """From each slot, the first start whose inputs are whole. None if a slot has none."""
         starts, inputs, skipped = [], [], 0
@@ -129,6 +143,11 @@ class Corpus:
 
         targets = [truth(self._outputs, self._grid, lead) for lead in leads]
         for target, lead in zip(targets, leads, strict=True):
+            # With a boundary the truth is predictable, and a linear model has nothing to teach.
+            if teacher and lead and boundary is None:
+                read = partial(self._cache.read, self.data.truth, self._outputs, grid=self._grid)
+                guesses = stacked(teacher.forecast(read(start), start, lead) for start in starts)
+                target.lerp_(guesses, teacher.share * min(lead / _TAUGHT_FULLY, 1) ** 0.5)
             # A window that opens before the start is not a forecast.
             target[:, [lead < (c.window or lead) for c in self._outputs]] = torch.nan
         space, rims = self._space, None
@@ -167,10 +186,16 @@ class Sampler:
     """Draws each step's leads, sources and starts, and gives one process its share of them."""
 
     def __init__(
-        self, config: Config, assembly: Assembly, corpora: Sequence[Corpus], rank: int, world: int
+        self,
+        config: Config,
+        assembly: Assembly,
+        corpora: Sequence[Corpus],
+        rank: int,
+        world: int,
+        teacher: Teacher | None = None,
     ) -> None:
         self._config, self._corpora, self._rank, self._world = config, corpora, rank, world
-        self._sources = sorted(assembly.encoders)
+        self._sources, self._teacher = sorted(assembly.encoders), teacher
         steps = sorted(assembly.processors, reverse=True)
         roles = {member.role for member in assembly.trained}
         # Every batch must pass through something that is trained.
@@ -218,6 +243,7 @@ class Sampler:
             pool = rng.permutation(corpus.start_times)
         bounded = self._boundaries and rng.random() < self._boundary_share
         boundary = int(rng.choice(self._boundaries)) if bounded else None
+        teacher = self._teacher if corpus is self._corpora[0] else None
         total = config.batch * config.accumulate * self._world
 
         def candidates(slot: int) -> Iterator[datetime]:
@@ -227,7 +253,7 @@ class Sampler:
         batches = []
         for part in range(self._rank, config.accumulate * self._world, self._world):
             slots = map(candidates, range(part * config.batch, (part + 1) * config.batch))
-            if (batch := corpus.batch(slots, leads, sources, spin, boundary)) is None:
+            if (batch := corpus.batch(slots, leads, sources, spin, boundary, teacher)) is None:
                 raise InputError(f"Every analysis from {corpus.period} has missing values (NaN).")
             batches.append(batch)
         return batches

@@ -116,6 +116,7 @@ class Horizon(Section):
 class Loss(Section):
     kind: Literal["rmse", "mse", "mae"]
     weights: dict[str, NonNegativeFloat]
+    toward_linear: Share
 
 
 class Optimizer(Section):
@@ -184,6 +185,8 @@ class Config(Section):
             raise InputError("data.replay works with one source, not with a blend.")
         if self.sources and (self.data.fields or self.data.source):
             raise InputError("With sources, give each one's fields as sources.NAME.fields.")
+        if self.loss.toward_linear and not self.scoring.linear:
+            raise InputError("loss.toward_linear needs the linear baseline: scoring.linear=true.")
         tasks_of = {
             "replace": (self.replace, ["encoder"]),
             "parts": (self.parts, ["finetune"]),

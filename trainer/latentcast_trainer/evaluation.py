@@ -48,7 +48,7 @@ class Evaluation:
         self._grid = self._chain.decoders[0].blueprint.grid
 
     @cached_property
-    def _baselines(self) -> dict[str, Baseline]:
+    def baselines(self) -> dict[str, Baseline]:
         outputs, linear = self._chain.outputs, self._config.linear
         return fit_baselines(self._truth, outputs, self._grid, self._period, linear)
 
@@ -62,7 +62,7 @@ class Evaluation:
         rims = partial(corpus.rims, 0, lead=leads[-1])
         driven = [t for t in starts if self._chain.boundaries and rims([t]) is not None]
         starts = driven or starts
-        ours = score(self._chain, inputs, self._truth, starts, leads, self._baselines)
+        ours = score(self._chain, inputs, self._truth, starts, leads, self.baselines)
         if driven:
             bounded = score(self._chain, inputs, self._truth, starts, leads, rims=rims)
             ours = _beside(ours, "true boundary", bounded)

@@ -25,7 +25,7 @@ from latentcast.skill import score_table
 from latentcast.store import Store
 from latentcast_trainer.activations import recompute_blocks
 from latentcast_trainer.assembly import Member
-from latentcast_trainer.batches import Corpus, Sampler, validation_batches
+from latentcast_trainer.batches import Corpus, Sampler, Teacher, validation_batches
 from latentcast_trainer.config import Config, load_config
 from latentcast_trainer.datasets import Datasets, FieldCache, require_fields, sources_of, weather_in
 from latentcast_trainer.evaluation import Evaluation, scoring_leads
@@ -185,7 +185,9 @@ class Run:
         if config.activations != "keep":
             recompute_blocks(member.network for member in assembly.members())
         objective = Objective(assembly.chain(), config.loss).to(team.device)
-        sampler = Sampler(config, assembly, self.corpora, team.rank, team.size)
+        share = config.loss.toward_linear
+        teacher = Teacher(self.evaluation.baselines["linear"], share) if share else None
+        sampler = Sampler(config, assembly, self.corpora, team.rank, team.size, teacher)
         validation = partial(
             validation_batches, self.validation, self.leads, config.batch, len(assembly.boundaries)
         )

@@ -62,6 +62,7 @@ horizon:
 loss:
   kind: rmse             # of each field, in standard deviations; or mse, or mae
   weights: {}            # by variable, times area, times pressure for levels
+  toward_linear: 0       # the linear baseline's share in the targets at 72 h, against overfitting
 
 optimizer:
   name: muon             # or soap, or adamw

@@ -1,29 +1,17 @@
 # @package _global_
-# The shipped `europe`; studies/europe.py runs it.
+# The shipped `europe`, stage 2 of 2. Stage 1 memorises its five years at long leads, so here the
+# targets lean toward the linear model's forecasts.
 defaults:
-  - override /model: small
+  - europe_pretrain
 
-task: pretrain
+task: finetune
 name: europe
-steps: 3000
-batch: 16
-half_weights: true
-model:
-  slabs: []
-  window: [1, 11, 15]
-  conv_widths: [32, 64]
-  forcings: [latitude, longitude, time_of_day, time_of_year, solar]
-data:
-  train_until: 2021-12-31
-  validate_until: 2022-12-31
-  mean_as_static: true
-  credit: Contains modified Copernicus Climate Change Service information (ERA5, CC BY 4.0).
+base: europe-pretrained
+steps: 500
 boundary:
-  fields: [all, [msl]]
-  rim: 3
-  share: 0.35
-  model: {encoder_layers: 0}
-horizon: {start: 12h, end: 96h, power: 1.5, leads: 3, zero: false}
-optimizer: {lr: 0.003, weight_decay: 0.2, average: 0.995}
-scoring: {linear: true, starts: 1500}
-validations: 10
+  fields: []
+  share: 0.15
+horizon: {start: 48h, end: 72h, power: 0.3}
+loss: {toward_linear: 0.75}
+optimizer: {lr: 0.001, average: 0.98}
+validations: 1
