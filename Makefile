@@ -13,8 +13,8 @@ install: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
-test-system: $(VENV)/.installed-kernels
-	$(BIN)/pytest -m system
+test-system: $(VENV)/.installed-kernels $(VENV)/tools
+	PATH="$(abspath $(VENV))/tools/bin:$$PATH" $(BIN)/pytest -m system -rs
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/pytest -m gpu
@@ -47,3 +47,8 @@ $(VENV)/.installed-kernels: $(VENV)/.installed-dev
 	$(PIP) setuptools wheel "triton~=3.7.0; sys_platform == 'linux'"
 	$(PIP) --no-deps --no-build-isolation natten
 	touch $@
+
+# Programs for the system tests. Without micromamba, those that are not on PATH skip their tests.
+$(VENV)/tools: | $(VENV)/.installed
+	! command -v micromamba || micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge \
+		etcd grpcurl kubernetes-client kubernetes-helm kubernetes-server seaweedfs

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 import torch
 
+from latentcast.contract.manifest import Score
 from latentcast.contract.pipeline import Pipeline
 from latentcast.contract.routes import Check, Route, all_routes
 from latentcast.errors import DivergedError, InputError
@@ -23,6 +24,9 @@ from latentcast.times import format_duration, format_time
 
 DEFAULT_MARGIN = 0.15
 MIN_STARTS = 4
+
+OwnErrors = dict[Field, list[dict[timedelta, float]]]
+"""Each part's RMSE by lead, as a share of persistence's, so that a stormy season is no fault."""
 
 
 @dataclass(frozen=True)
@@ -97,17 +101,14 @@ class Checker:
         if route.boundary and not self.store.vouches_for(self.pipeline, plain):
             raise InputError("The same parts must first pass without a boundary.")
         inputs = {source: self.inputs[source] for source in chain.encoders}
-        allowed = self._own_errors(route, chain)
-        leads = sorted({lead for _, lead in allowed})
+        own = self._own_errors(route, chain)
+        leads = sorted({lead for parts in own.values() for part in parts for lead in part})
+        leads = [lead for lead in leads if lead <= min(max(p) for ps in own.values() for p in ps)]
         starts, leads = self._starts(route, chain, inputs, self.truth, leads)
         rims = partial(_true_rims, chain, self.truth, leads[-1]) if route.boundary else None
         scores = score(chain, inputs, self.truth, starts, leads, rims=rims)
-        excess = {
-            key: entry.rmse / entry.persistence / allowed[key] - 1
-            for entry in scores
-            if (key := (entry.field, entry.lead)) in allowed and entry.persistence
-        }
-        if unscored := {f for f, _ in allowed} - {f for f, _ in excess}:
+        excess = _excess(scores, own)
+        if unscored := own.keys() - {field for field, _ in excess}:
             raise InputError(f"The truth has no values of {min(map(str, unscored))}.")
         field, lead = worst = max(excess, key=excess.__getitem__)
         reason = (
@@ -143,24 +144,23 @@ class Checker:
             [networks.get(pipeline.manifests[route.boundary])] if route.boundary else [],
         )
 
-    def _own_errors(self, route: Route, chain: Chain) -> dict[tuple[Field, timedelta], float]:
-        """The weakest part's error for each field and lead.
-
-        It is a share of persistence's error, so that a stormier season does not fail a route.
-        """
+    def _own_errors(self, route: Route, chain: Chain) -> OwnErrors:
         fields, shortest = {channel.field for channel in chain.outputs}, min(chain.processors)
-        errors: dict[tuple[Field, timedelta], float] = {}
+        own: OwnErrors = {}
         for part in route.parts(self.pipeline):
+            by_field: dict[Field, dict[timedelta, float]] = {}
             for entry in part.training.scores:
                 if entry.field in fields and not entry.lead % shortest and entry.persistence:
-                    key = entry.field, entry.lead
-                    errors[key] = max(errors.get(key, 0), entry.rmse / entry.persistence)
-        reaches_all = all(
-            any(lead % step for _, lead in errors) for step in chain.processors if step > shortest
-        )
-        if not errors or not reaches_all:
+                    by_field.setdefault(entry.field, {})[entry.lead] = (
+                        entry.rmse / entry.persistence
+                    )
+            for field, errors in by_field.items():
+                own.setdefault(field, []).append(errors)
+        leads = {lead for parts in own.values() for part in parts for lead in part}
+        longer = (step for step in chain.processors if step > shortest)
+        if not own or not all(any(lead % step for lead in leads) for step in longer):
             raise InputError("Its parts have no scores of their own to compare with.")
-        return errors
+        return own
 
     def _starts(
         self,
@@ -190,6 +190,20 @@ class Checker:
                 )
             leads = leads[:-1]
         return starts, leads
+
+
+def _excess(scores: Sequence[Score], own: OwnErrors) -> dict[tuple[Field, timedelta], float]:
+    """How far each score is above the weakest part's. One not scored at a lead takes its next."""
+    persistence = {(entry.field, entry.lead): entry.persistence for entry in scores}
+    excess = {}
+    for entry in scores:
+        bounds = [0.0]
+        for part in own.get(entry.field, ()):
+            lead = min((lead for lead in part if lead >= entry.lead), default=max(part))
+            bounds.append(part[lead] * persistence.get((entry.field, lead), entry.persistence))
+        if max(bounds):
+            excess[entry.field, entry.lead] = entry.rmse / max(bounds) - 1
+    return excess
 
 
 def _true_rims(

@@ -25,7 +25,6 @@ COMMANDS = {
 # The extra that brings each optional package.
 EXTRAS = {
     "torch": "torch",
-    "safetensors": "torch",
     "ray": "serve",
     "hydra": "train",
     "omegaconf": "train",
@@ -34,6 +33,8 @@ EXTRAS = {
     "pytorch_optimizer": "train",
     "wandb": "wandb",
     "psutil": "serve",
+    "prometheus_client": "serve",
+    "tritonclient": "serve",
     "matplotlib": "plot",
     "PIL": "plot",
 }

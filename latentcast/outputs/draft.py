@@ -23,7 +23,7 @@ from latentcast.outputs.writer import JOB_ATTRIBUTE, Writer
 from latentcast.schema import digest_of
 
 # The provenance that decides a forecast's values. The rest may differ between two runs of a job.
-JOB_KEYS = ("pipeline_digest", "inputs", "encoder", "seed")
+JOB_KEYS = ("pipeline_digest", "inputs", "encoder")
 
 
 @dataclass(frozen=True)

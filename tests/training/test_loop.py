@@ -13,7 +13,7 @@ from latentcast.errors import DamagedError, DivergedError
 from latentcast.times import HOUR
 from latentcast_trainer import run as runs
 from latentcast_trainer.activations import Offload, recompute_blocks
-from latentcast_trainer.batches import Sampler
+from latentcast_trainer.batches import Sampler, Teacher
 from latentcast_trainer.checkpoints import load_checkpoint
 from latentcast_trainer.config import Loss
 from latentcast_trainer.objective import FieldLoss, Objective
@@ -197,7 +197,9 @@ def test_the_horizon_grows_and_no_target_leaves_its_split_or_bridges_a_gap(prepa
 
 def test_the_loss_weighs_area_levels_and_variables_and_masks_what_is_missing():
     levels = [tiny.T850.model_copy(update={"level": p}) for p in (250.0, 750.0)]
-    loss = FieldLoss([tiny.MSL, *levels], tiny.GRID, Loss(kind="mse", weights={"MSL": 3}, toward_linear=0))
+    loss = FieldLoss(
+        [tiny.MSL, *levels], tiny.GRID, Loss(kind="mse", weights={"MSL": 3}, toward_linear=0)
+    )
 
     def of(field, rows=slice(None), missing=()):
         forecast, truth = torch.zeros(2, 1, 3, *tiny.GRID.shape)
@@ -248,3 +250,18 @@ def test_torchrun_trains_as_local_processes_do(run, store, series, tmp_path):
     )
     run("pretrain", "here", 3, "processes=2")
     assert_same_weights(store, "here", "there", rtol=1e-4, atol=1e-6)
+
+
+def test_targets_lean_toward_the_teacher_more_as_the_lead_grows(prepare):
+    job, _ = prepare()
+    corpus, leads = job.corpora[0], [0 * HOUR, 18 * HOUR, 96 * HOUR]
+    teacher = Teacher(lambda start, time, lead: np.zeros_like(start), share=0.8)
+    plain, taught = (
+        corpus.batch([[tiny.START + 6 * HOUR]], leads, ["analysis"], teacher=t).targets
+        for t in (None, teacher)
+    )
+    shares = [
+        1 - float(new[0, 0].mean() / old[0, 0].mean())
+        for new, old in zip(taught, plain, strict=True)
+    ]
+    assert shares == pytest.approx([0, 0.4, 0.8], abs=1e-5)

@@ -7,6 +7,7 @@ import torch
 import xarray as xr
 
 from latentcast import Client, Forecaster, open_analysis
+from latentcast.contract.routes import all_routes
 from latentcast.errors import IncompatibleError, InputError
 from latentcast.grids import LatLonGrid
 from latentcast.store.pipeline_file import format_pipeline
@@ -254,3 +255,15 @@ def test_zarr_at_a_url_and_grib_train_as_netcdf_does(run, store, tmp_path):
         run("pretrain", name, 2, f"data.path={path}")
     for name in ("zarr", "grib"):
         torch.testing.assert_close(*(training.weights(store, f"{n}-decoder") for n in ("nc", name)))
+
+
+def test_a_weak_part_is_not_held_to_leads_that_only_strong_ones_were_scored_at(
+    base, store, run, series
+):
+    run("processor", "hourly", 5, "base=base", "scoring.lead=24h")
+    sources = [f"sources.{name}.path={series}" for name in "ab"]
+    weak = ["sources.a.fields=t@850", "sources.b.fields=t@850", f"data.target={series}"]
+    blend = run("encoder", "blend", 5, "base=hourly", *sources, *weak)
+    pair = {blend.encoders(name)[0].digest for name in "ab"}
+    routes = [route for route in all_routes(blend) if route.encoders.keys() == pair]
+    assert [store.vouches_for(blend, route) for route in routes] == [True, True]
