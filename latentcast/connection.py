@@ -41,6 +41,11 @@ class Connection:
             for name in Credentials.__annotations__
         )
         self.address, scheme = checked_address(address), address.strip().rpartition("://")[0]
+        if scheme not in ("", "grpc", "grpcs"):
+            raise InputError(
+                f"A Latentcast server does not speak {scheme}://. Write grpcs://{self.address} "
+                f"for TLS, or grpc://{self.address} for none."
+            )
         secure = bool(scheme == "grpcs" or ca or certificate or key)
         if not re.fullmatch(r"[!-~]*", token):
             raise InputError("A token is one word of printable ASCII. Check what was copied.")

@@ -71,7 +71,7 @@ async def serving(
         handlers = _handlers(guard, catalogue, admission, replicas, Files(settings, metrics))
         address = transport.listen(server, handlers, settings.host, settings.port, access.tls)
         if settings.metrics_port is not None:
-            scraped = _serve_metrics(metrics, settings.host, settings.metrics_port)
+            scraped = _serve_metrics(metrics, settings.metrics_host, settings.metrics_port)
             stack.callback(scraped.server_close)
             stack.push_async_callback(asyncio.to_thread, scraped.shutdown)
         await server.start()

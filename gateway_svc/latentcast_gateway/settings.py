@@ -60,7 +60,9 @@ class Settings(Schema):
     port: Port = 8650
     """0 picks a free one."""
     metrics_port: Port | None = None
-    """Plain HTTP on `host`, for Prometheus and for probes. It opens with `port`."""
+    """Plain HTTP on `metrics_host`, for Prometheus and for probes. It opens with `port`."""
+    metrics_host: str = "127.0.0.1"
+    """Apart from `host`, because the metrics port asks for no credentials."""
     tls: Tls | None = None
     token_file: Path | None = None
     """Bearer tokens for forecasting, one a line."""
