@@ -27,10 +27,10 @@ from latentcast.starts import Inputs
 from latentcast.v1 import forecast_pb2, gateway_pb2, latent_pb2, pipeline_pb2
 from latentcast.v1.gateway_pb2 import ForecastRequest, LatentRequest
 from latentcast.wire import transport
-from latentcast.wire.chunks import Piece, parse, send, unpack
+from latentcast.wire.chunks import Piece, add_checksums, parse, send, unpack
 from latentcast.wire.messages import read_pipeline, write_record, write_request
 from latentcast.wire.status import LostError
-from latentcast.wire.streams import announce_latent, receive_frame, receive_latents
+from latentcast.wire.streams import NOTES, announce_latent, receive_frame, receive_latents
 
 _DESCRIBE_SECONDS = 30
 _PAUSE_SECONDS = 0.25
@@ -89,9 +89,10 @@ class Client(Forecasting):
         """Have the server write the forecast. Returns its name under the operator's location."""
         job = self._prepare(self.describe(), inputs, lead, options)
         times, leads = job.starts.times, len(job.plan.leads)
-        head = _head(job.plan, format=format, init_times=times)
         feed = _feed(job, times)
         feed.current()
+        notes = {key: text for key, text in job.provenance().items() if key in NOTES}
+        head = _head(job.plan, format=format, init_times=times, notes=notes)
         try:
             with self._connection.call(transport.WRITE, feed.messages(head), self._timeout) as call:
                 for progress in map(partial(parse, gateway_pb2.Progress), call):
@@ -129,8 +130,13 @@ class Client(Forecasting):
         chosen = Selection.parse(*map(options.get, ("variables", "levels", "area", "points")))
         wanted = {"lead": lead, "every": options.get("every"), "selection": chosen}
         plan = Plan.make(pipeline, Request.checked(wanted, "The request"))
-        reply = self._ask(transport.FIND, _head(plan, source=source).SerializeToString(), None)
-        return SourceJob.of(plan, source, parse(forecast_pb2.Layout, reply))
+        return SourceJob.of(plan, source, partial(self._find, plan))
+
+    def _find(
+        self, plan: Plan, source: gateway_pb2.NamedSource, fingerprint: bool
+    ) -> forecast_pb2.Layout:
+        request = _head(plan, source=source, fingerprint=fingerprint).SerializeToString()
+        return parse(forecast_pb2.Layout, self._ask(transport.FIND, request, None))
 
     def _frames(self, job: Job, times: Sequence[datetime]) -> Generator[Frame, None, None]:
         return self._resuming(job.plan, _feed(job, times))
@@ -165,7 +171,7 @@ class Client(Forecasting):
         messages = feed.messages(_head(plan, after=after))
         try:
             with self._connection.call(transport.FORECAST, messages, timeout, request_id) as call:
-                pieces = map(partial(unpack, forecast_pb2.FramePiece), call)
+                pieces = map(feed.note, map(partial(unpack, forecast_pb2.FramePiece), call))
                 feed.check(_layout(pieces))
                 leads = plan.after(after).leads
                 while current:
@@ -225,6 +231,7 @@ def _layout(pieces: Iterator[Piece]) -> forecast_pb2.Layout:
 def _with_latent(pipeline: Pipeline, latent: RawLatent, head: LatentRequest) -> Iterator[bytes]:
     head.record.CopyFrom(write_record(pipeline.record))
     head.latent.CopyFrom(announce_latent(pipeline, latent))
+    add_checksums(head.latent.tensors, latent.tensors.values())
     return send(head, latent.tensors.values())
 
 

@@ -43,8 +43,8 @@ class Connection:
         self.address, scheme = checked_address(address), address.strip().rpartition("://")[0]
         if scheme not in ("", "grpc", "grpcs"):
             raise InputError(
-                f"A Latentcast server does not speak {scheme}://. Write grpcs://{self.address} "
-                f"for TLS, or grpc://{self.address} for none."
+                f"A Latentcast server does not speak {scheme}://. "
+                "Write HOST:PORT, or grpcs://HOST:PORT for TLS."
             )
         secure = bool(scheme == "grpcs" or ca or certificate or key)
         if not re.fullmatch(r"[!-~]*", token):

@@ -1,7 +1,7 @@
 """What a client sends for a forecast, and sends again if the call breaks off."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from queue import SimpleQueue
@@ -15,11 +15,15 @@ from latentcast.starts import Starts
 from latentcast.times import format_time
 from latentcast.v1.forecast_pb2 import Layout
 from latentcast.v1.gateway_pb2 import ForecastRequest, NamedSource
+from latentcast.wire.chunks import Piece
 from latentcast.wire.messages import read_time
 from latentcast.wire.streams import send_start
 
 _AHEAD_STARTS = 8
 _AHEAD_BYTES = 64 << 20
+
+Find = Callable[[NamedSource, bool], Layout]
+"""The call `Find`, with or without the first start's fingerprint."""
 
 
 class Feed(Protocol):
@@ -34,6 +38,9 @@ class Feed(Protocol):
 
     def check(self, layout: Layout) -> None:
         """Take the first reply of a call."""
+
+    def note(self, piece: Piece) -> Piece:
+        """Look at each reply, before it is used."""
 
     def end(self) -> None:
         """The call is over."""
@@ -53,7 +60,7 @@ class Uploads:
         self._queue: SimpleQueue[Start | None] = SimpleQueue()
 
     def messages(self, head: ForecastRequest) -> Iterator[bytes]:
-        self._queue = queue = SimpleQueue()
+        self._queue = queue = SimpleQueue[Start | None]()
         for start in self._pending:
             queue.put(start)
         if self._unread is None:
@@ -80,6 +87,9 @@ class Uploads:
 
     def check(self, layout: Layout) -> None:
         """The plan gives all that it says."""
+
+    def note(self, piece: Piece) -> Piece:
+        return piece
 
     def end(self) -> None:
         self._queue.put(None)
@@ -108,11 +118,25 @@ class SourceJob(Job):
     source: NamedSource
     found: dict[str, str]
     """The provenance, as the server gave it."""
+    find: Find
 
     @classmethod
-    def of(cls, plan: Plan, source: NamedSource, layout: Layout) -> Self:
+    def of(cls, plan: Plan, source: NamedSource, find: Find) -> Self:
+        layout = find(source, False)
         times, missing = (tuple(map(read_time, x)) for x in (layout.init_times, layout.missing))
-        return cls(plan, Starts({}, times, missing, {}, {}), None, source, dict(layout.provenance))
+        starts = Starts({}, times, missing, {}, {})
+        return cls(plan, starts, None, source, dict(layout.provenance), find)
+
+    def fingerprint(self, time: datetime) -> str:
+        if time not in self._fingerprints:
+            name, encoder = self.source.name, self.source.encoder
+            start = NamedSource(name=name, init=[format_time(time)], encoder=encoder)
+            self._fingerprints[time] = self.find(start, True).fingerprint
+        return self._fingerprints[time]
+
+    def agrees(self, time: datetime, fingerprint: str) -> bool:
+        """Whether the start has the values that it had when the server first read it."""
+        return self._fingerprints.setdefault(time, fingerprint) == fingerprint
 
     def provenance(self) -> dict[str, str]:
         return dict(self.found)
@@ -138,12 +162,21 @@ class Named:
     def check(self, layout: Layout) -> None:
         found, times = self._job.found, list(map(read_time, layout.init_times))
         if layout.provenance["encoder"] != found["encoder"] or times != list(self._pending):
-            raise IncompatibleError(
-                f"The server's source {self._job.source.name} changed during the forecast. "
-                "Run it again."
-            )
+            raise self._changed()
         # Conversions are known only once a start has been read.
         found |= {key: text for key, text in layout.provenance.items() if key not in found}
 
+    def note(self, piece: Piece) -> Piece:
+        fingerprint = piece.message.fingerprint
+        if fingerprint and not self._job.agrees(self._pending[0], fingerprint):
+            raise self._changed()
+        return piece
+
     def end(self) -> None:
         """Nothing waits to be sent."""
+
+    def _changed(self) -> IncompatibleError:
+        return IncompatibleError(
+            f"The server's source {self._job.source.name} changed during the forecast. "
+            "Run it again."
+        )

@@ -52,7 +52,7 @@ def prepare(
     settings = kind.load(args.config, **given)
     _check_port(settings.host, settings.port, "--port")
     if settings.metrics_port is not None:
-        _check_port(settings.host, settings.metrics_port, "--metrics-port")
+        _check_port(settings.metrics_host, settings.metrics_port, "--metrics-port")
     files = settings.tls.model_dump().values() if settings.tls else ()
     for file in filter(None, (settings.token_file, settings.deploy_token_file, *files)):
         file.open("rb").close()
@@ -86,11 +86,13 @@ def run_until_stopped(
 
     async def serve() -> None:
         # Only now, so that a command can first say which extra is missing.
+        from latentcast_gateway.catalogue import Catalogue
         from latentcast_gateway.server import serving
 
         peers = await loop.run_in_executor(starter, find_services)
         async with serving(store, pipeline, peers, settings) as address:
-            print(f"Serving {pipeline.record.name} at {address}", flush=True)
+            running = await asyncio.to_thread(Catalogue(store, pipeline).default_record)
+            print(f"Serving {running.name} at {address}", flush=True)
             await asyncio.Future()
 
     def stop(number: int) -> None:

@@ -1,17 +1,25 @@
 """One public call, as its handler sees it. A caller who goes quiet does not keep it for ever."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+import zlib
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 
 import grpc
 import numpy as np
 from google.protobuf.message import Message
 
-from latentcast.wire.chunks import Bytes, Countdown, Form, Piece, unpack
+from latentcast.errors import InputError
+from latentcast.v1.gateway_pb2 import LatentRequest
+from latentcast.v1.latent_pb2 import Tensor
+from latentcast.wire.chunks import CHUNK_BYTES, Bytes, Countdown, Form, Piece, unpack
 from latentcast.wire.status import LostError
 
 REQUEST_ID: ContextVar[str] = ContextVar("request_id", default="start-up")
+
+
+class GoneError(Exception):
+    """A write found that the caller had gone, so there is nobody to tell."""
 
 
 class Caller:
@@ -27,6 +35,8 @@ class Caller:
                 await self._context.write(raw)
         except TimeoutError:
             raise self._quiet("read") from None
+        except grpc.aio.InternalError:
+            raise GoneError from None
 
     async def receive(self, excused: Callable[[], bool] = lambda: False) -> bytes | None:
         """The next message, or None at the end. While `excused`, there is no hurry."""
@@ -54,8 +64,25 @@ class Caller:
         while True:
             room[: len(chunk)] = chunk
             if not (room := room[len(chunk) :]):
-                return [buffer]
+                break
             chunk = countdown.take(await self.read(type(first.message)))
+        head = first.message
+        tensors = (head.latent if isinstance(head, LatentRequest) else head.start).tensors
+        if len(buffer) > CHUNK_BYTES:
+            await asyncio.to_thread(_verify, tensors, forms, buffer)
+        else:
+            _verify(tensors, forms, buffer)
+        return [buffer]
 
     def _quiet(self, verb: str) -> LostError:
         return LostError(f"The caller {verb} nothing for {self._idle:g} s. Call again to go on.")
+
+
+def _verify(tensors: Sequence[Tensor], forms: Mapping[str, Form], data: Bytes) -> None:
+    for tensor in tensors:
+        size = forms[tensor.name].size
+        if tensor.HasField("crc32") and zlib.crc32(data[:size].data) != tensor.crc32:
+            raise InputError(
+                f"The bytes of {tensor.name} do not match its crc32. Send them again, in order."
+            )
+        data = data[size:]

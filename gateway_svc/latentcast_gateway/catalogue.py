@@ -51,6 +51,11 @@ class Catalogue:
             return self._default
         return self.published(name)
 
+    def default_record(self) -> Record:
+        """Of what the default's name means now, whether or not its parts load."""
+        entries = self.ledger.entries(self.default_name)
+        return entries[-1].records[-1] if entries else self._default.record
+
     def published(self, name: str) -> Pipeline:
         if "/" in name or name.lower().endswith((".yaml", ".yml")):
             raise InputError(

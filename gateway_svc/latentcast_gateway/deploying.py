@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from latentcast.contract.manifest import NAME_PATTERN, Part
-from latentcast.contract.pipeline import Pipeline
+from latentcast.contract.pipeline import Pipeline, Record
 from latentcast.contract.routes import all_routes
-from latentcast.errors import IncompatibleError, InputError, NotFoundError
+from latentcast.errors import IncompatibleError, InputError, LatentcastError, NotFoundError
 from latentcast.times import format_duration
 from latentcast.v1.gateway_pb2 import DeployRequest, DeployStep
 from latentcast.wire.chunks import parse
@@ -36,7 +36,10 @@ class Deploying:
         entries = await asyncio.to_thread(catalogue.ledger.entries, name)
         old = await asyncio.to_thread(self._running, name)
         records = entries[-1].records if entries else (old.record,) if old else ()
+        was = records[-1].name if records else "nothing"
         if request.rollback:
+            if request.undoing and records:
+                _require_running(request.undoing, name, records[-1])
             if len(records) < 2:
                 raise IncompatibleError(f"{name} has no earlier deploy to go back to.")
             records = records[:-1]
@@ -51,7 +54,7 @@ class Deploying:
         }
         if old and old.record == new.record and entries and not request.rollback:
             return await say(f"{name} runs these parts already. Nothing was changed.")
-        await say(f"Plan for {name}: {old.record.name if old else 'nothing'} -> {new.record.name}")
+        await say(f"Plan for {name}: {was} -> {new.record.name}")
         for line in _changes(old, new):
             await say(f"  {line}")
         self._admission.check(new)
@@ -66,19 +69,19 @@ class Deploying:
         return await say(f"{name} now runs {new.record.name}. Running forecasts keep their parts.")
 
     def _running(self, name: str) -> Pipeline | None:
+        """None too if what was deployed no longer loads, since that must not block its repair."""
         try:
             return self._catalogue.named(name)
-        except NotFoundError:
-            if self._catalogue.ledger.entries(name):
-                raise
-            return None
+        except LatentcastError as error:
+            if isinstance(error, NotFoundError) or self._catalogue.ledger.entries(name):
+                return None
+            raise
 
     def _resolve(self, request: DeployRequest) -> Pipeline:
         if not request.HasField("file"):
             return self._catalogue.published(request.name)
-        label = re.sub(r"[^A-Za-z0-9_.-]", "-", request.file.name)[-100:].lstrip(".") or "pipeline"
         with tempfile.TemporaryDirectory() as folder:
-            (path := Path(folder, label)).write_bytes(request.file.content)
+            (path := Path(folder, _label(request.file.name))).write_bytes(request.file.content)
             return self._catalogue.store.resolve(path)
 
     def _check(self, old: Pipeline | None, new: Pipeline) -> None:
@@ -87,6 +90,19 @@ class Deploying:
         known = {route.digest for route in all_routes(old)} if old else set()
         routes = (route for route in all_routes(new) if route.digest not in known)
         self._catalogue.store.require_vouched(new, routes)
+
+
+def _label(file_name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", "-", file_name)[-100:].lstrip(".") or "pipeline"
+
+
+def _require_running(pipeline: str, name: str, record: Record) -> None:
+    running, given = record.name.lower(), pipeline.strip().lower()
+    if {given, _label(given)}.isdisjoint({name, running, running.partition("@")[0]}):
+        raise IncompatibleError(
+            f"{name} runs {record.name}, not {pipeline[:100]}, so nothing was rolled back. "
+            "Give the name that it is served under with --as NAME."
+        )
 
 
 def _changes(old: Pipeline | None, new: Pipeline) -> Iterator[str]:

@@ -56,6 +56,9 @@ class Files:
 
         return await self._run(self._readers, "find", find)
 
+    async def fingerprint(self, job: Job) -> str:
+        return await self._run(self._readers, "read", job.fingerprint, job.starts.times[0])
+
     def origins(self, job: Job) -> Origins:
         times = iter(job.starts.times)
         tensors = [

@@ -33,12 +33,14 @@ from latentcast.wire.messages import (
     write_layout,
     write_pipeline,
 )
-from latentcast.wire.streams import admit_latent, frame_form, start_forms
+from latentcast.wire.streams import NOTES, admit_latent, frame_form, start_forms
 from latentcast_gateway import conductor
 from latentcast_gateway.caller import REQUEST_ID, Caller
 from latentcast_gateway.catalogue import Catalogue
 from latentcast_gateway.dispatch import Dispatch, Origin, Origins
 from latentcast_gateway.files import Files
+
+_NOTE_CHARACTERS = 10_000
 
 
 class Gateway:
@@ -56,22 +58,30 @@ class Gateway:
     async def find(self, request: bytes, caller: Caller) -> Message:
         head = parse(ForecastRequest, request)
         plan = await self._plan(head, caller)
-        return _layout(plan, await self._files.find(plan, head.source))
+        job = await self._files.find(plan, head.source)
+        layout = _layout(plan, job)
+        if head.fingerprint:
+            layout.fingerprint = await self._files.fingerprint(job)
+        return layout
 
     async def forecast(self, _: object, caller: Caller) -> None:
         first = await _first(caller, ForecastRequest, "request")
         plan, after = await self._plan(first.message, caller), read_duration(first.message.after)
         origins, job = await self._origins(plan, first, caller)
-        if job is None:
+        if laid_out := job is None:
             await caller.send(forecast_pb2.FramePiece(layout=_layout(plan, None)))
         async with aclosing(self._dispatch.rollouts(plan, origins, after)) as rollouts:
             async for rollout in rollouts:
-                if job:
+                if not laid_out:
                     # Only now are the source's conversions known.
                     await caller.send(forecast_pb2.FramePiece(layout=_layout(plan, job)))
-                    job = None
+                    laid_out = True
+                fingerprint = job.fingerprint(rollout.init_time) if job else ""
+                # A message is its fields end to end, so this adds one to the first.
+                more = forecast_pb2.FramePiece(fingerprint=fingerprint).SerializeToString()
                 async for message in rollout.relay.messages():
-                    await caller.send(message)
+                    await caller.send(message + more)
+                    more = b""
 
     async def write(self, _: object, caller: Caller) -> None:
         first = await _first(caller, ForecastRequest, "request")
@@ -90,11 +100,12 @@ class Gateway:
         # A frame as messages, as an array, and in the writer's hands.
         rollouts = self._dispatch.rollouts(plan, origins, extra=3 * frame_form(plan).size)
         encoders: dict[str, None] = {}
+        notes = {key: _note(head.notes[key]) for key in NOTES if key in head.notes}
         async with self._files.writing(layout, head.format) as (name, write), aclosing(rollouts):
             async for rollout in rollouts:
                 encoders |= dict.fromkeys(rollout.encoders)
                 parts = [plan.pipeline.manifests[digest] for digest in encoders]
-                sent = provenance_of(plan, parts) | {"inputs": "sent by the caller"}
+                sent = provenance_of(plan, parts) | {"inputs": "sent by the caller"} | notes
                 provenance = job.provenance() if job else sent
                 async for frame in rollout.frames():
                     await write(frame, provenance)
@@ -196,6 +207,11 @@ def _layout(plan: Plan, job: Job | None) -> forecast_pb2.Layout:
             forecast_pb2.Layout(init_times=times, missing=missing, provenance=job.provenance())
         )
     return layout
+
+
+def _note(text: str) -> str:
+    line = "".join(x if x.isprintable() else " " for x in text[:_NOTE_CHARACTERS])
+    return f"{line} ..." if len(text) > _NOTE_CHARACTERS else line
 
 
 def _declared_times(head: ForecastRequest) -> tuple[datetime, ...]:

@@ -22,20 +22,23 @@ from latentcast_gateway.caller import Caller
 from latentcast_gateway.catalogue import Catalogue
 from latentcast_gateway.dispatch import Dispatch, Origin, Origins
 from latentcast_gateway.files import Files
+from latentcast_gateway.readiness import Readiness
 
 SERVICE = "inference.GRPCInferenceService"
 
 
 class KServe:
-    def __init__(self, catalogue: Catalogue, dispatch: Dispatch, files: Files) -> None:
+    def __init__(
+        self, catalogue: Catalogue, dispatch: Dispatch, files: Files, readiness: Readiness
+    ) -> None:
         self._catalogue, self._dispatch, self._files = catalogue, dispatch, files
+        self._readiness = readiness
 
     async def live(self, *_: object) -> Any:
         return v2.ServerLiveResponse(live=True)
 
     async def ready(self, *_: object) -> Any:
-        """The port is open only while the server is ready."""
-        return v2.ServerReadyResponse(ready=True)
+        return v2.ServerReadyResponse(ready=self._readiness.is_ready)
 
     async def server_metadata(self, *_: object) -> Any:
         return v2.ServerMetadataResponse(name="latentcast", version=version("latentcast"))

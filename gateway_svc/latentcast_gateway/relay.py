@@ -15,7 +15,7 @@ from latentcast.wire.chunks import CHUNK_BYTES
 from latentcast_gateway.admission import Reservation
 from latentcast_gateway.caller import REQUEST_ID
 from latentcast_gateway.conductor import Arrays, Work
-from latentcast_gateway.replicas import Replicas
+from latentcast_gateway.replicas import NoReplicaError, Replicas
 from latentcast_gateway.settings import Limits
 
 _WHOLE_BYTES = 32 << 20
@@ -103,6 +103,8 @@ class Relay:
                 # So that a reader who is slow throughout does not pay for a replay at every lead.
                 self._patience *= 2
                 await self._queue.join()
+            except NoReplicaError:
+                raise
             except UnavailableError as error:
                 if failed_with < self._queued:
                     failed_at, failed_with, pause = time.monotonic(), self._queued, 0.02

@@ -1,6 +1,7 @@
 """The gateway's calls to replicas, and its watch for replicas that hang."""
 
 import asyncio
+from collections import defaultdict, deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from datetime import timedelta
@@ -25,6 +26,12 @@ from latentcast_gateway.settings import Settings
 _PULSE_SECONDS = 5
 _ANSWER_SECONDS = 30
 """A replica answers a pulse even during a step, so one that is silent this long is frozen."""
+_REMEMBERED = 64
+"""Addresses of each role. Those of replicas that were replaced drop out in time."""
+
+
+class NoReplicaError(UnavailableError):
+    """A role has had no living replica for as long as a job may wait."""
 
 
 class Replicas:
@@ -35,6 +42,30 @@ class Replicas:
         self.hung: set[str] = set()
         self._hang_seconds = settings.limits.hang_seconds
         self._attempts: set[Attempt] = set()
+        # No less than a round of pulses can take, or a living replica might go unnoticed.
+        self._patience = max(settings.limits.recovery_seconds, 2 * _PULSE_SECONDS + _ANSWER_SECONDS)
+        self._waiting: dict[asyncio.Timeout, Role] = {}
+        self._met: defaultdict[Role, deque[str]] = defaultdict(partial(deque, maxlen=_REMEMBERED))
+
+    async def lease(self, role: Role) -> Lease:
+        """The wait has no end while a replica of the role answers pulses, however busy it is."""
+        limit = asyncio.timeout(self._patience)
+        try:
+            async with limit:
+                self._waiting[limit] = role
+                lease = await self.peers.lease(role)
+        except TimeoutError:
+            raise NoReplicaError(
+                f"No {role} has been running for {self._patience:g} s. "
+                "Check that the cluster has room for one, and try again."
+            ) from None
+        finally:
+            del self._waiting[limit]
+        self._meet(role, [lease.address])
+        return lease
+
+    def _meet(self, role: Role, addresses: list[str]) -> None:
+        self._met[role].extend(set(addresses).difference(self._met[role]))
 
     async def warm(self, pipeline: Pipeline) -> int:
         """Have every replica load its parts. Returns how many there are."""
@@ -45,6 +76,7 @@ class Replicas:
                 # This wakes a role that has been scaled to nothing.
                 await attempt.lease(role)
                 addresses = await asyncio.to_thread(self.peers.everyone, role)
+                self._meet(role, addresses)
                 calls = [
                     await attempt.call(Lease(role, a), transport.WARM, [record]) for a in addresses
                 ]
@@ -70,11 +102,12 @@ class Replicas:
             attempt.end(sound)
 
     async def watch(self) -> None:
-        """For ever: feel the pulse of each replica that is in use, or that hung before."""
+        """For ever: feel the pulse of each replica that is in use or waited for, or that hung."""
         while True:
             await asyncio.sleep(min(_PULSE_SECONDS, self._hang_seconds / 2))
             used = {lease.address for attempt in self._attempts for lease, _ in attempt.calls}
-            await asyncio.gather(*map(self._pulse, used | self.hung))
+            awaited = {each for role in set(self._waiting.values()) for each in self._met[role]}
+            await asyncio.gather(*map(self._pulse, used | awaited | self.hung))
 
     async def _pulse(self, address: str) -> None:
         limit = Duration()
@@ -89,6 +122,10 @@ class Replicas:
                 for attempt in self._attempts:
                     attempt.leave(address)
                 return
+        else:
+            for wait, role in self._waiting.items():
+                if address in self._met[role] and not wait.expired():
+                    wait.reschedule(asyncio.get_running_loop().time() + self._patience)
         self.hung.discard(address)
 
 
@@ -106,7 +143,7 @@ class Attempt:
         home = "processor" if role == "decoder" and self._replicas.fused else role
         if home not in self._leases:
             with self._replicas.metrics.stage_seconds.labels(f"{home} queue").time():
-                self._leases[home] = await self._replicas.peers.lease(home)
+                self._leases[home] = await self._replicas.lease(home)
         lease = self._leases[home]
         if lease.address in self._replicas.hung:
             raise _hangs(home)
@@ -124,7 +161,7 @@ class Attempt:
         call = channel.stream_stream(path)(metadata=metadata)
         self.calls.append((lease, call))
         # If the call has ended already, reading gives the reason.
-        with self.hearing(lease.role), suppress(asyncio.InvalidStateError):
+        with self.hearing(lease.role), suppress(asyncio.InvalidStateError, grpc.aio.InternalError):
             for part in (first, second), messages:
                 for message in part:
                     await call.write(message)

@@ -65,7 +65,7 @@ class Start(_message.Message):
     def __init__(self, init_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., tensors: _Optional[_Iterable[_Union[_latent_pb2.Tensor, _Mapping]]] = ...) -> None: ...
 
 class Layout(_message.Message):
-    __slots__ = ("pipeline", "leads", "quantities", "grid", "init_times", "missing", "provenance")
+    __slots__ = ("pipeline", "leads", "quantities", "grid", "init_times", "missing", "provenance", "fingerprint")
     class ProvenanceEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -80,6 +80,7 @@ class Layout(_message.Message):
     INIT_TIMES_FIELD_NUMBER: _ClassVar[int]
     MISSING_FIELD_NUMBER: _ClassVar[int]
     PROVENANCE_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     pipeline: _pipeline_pb2.Record
     leads: _containers.RepeatedCompositeFieldContainer[_duration_pb2.Duration]
     quantities: _containers.RepeatedCompositeFieldContainer[_pipeline_pb2.Quantity]
@@ -87,7 +88,8 @@ class Layout(_message.Message):
     init_times: _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]
     missing: _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]
     provenance: _containers.ScalarMap[str, str]
-    def __init__(self, pipeline: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., leads: _Optional[_Iterable[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]]] = ..., quantities: _Optional[_Iterable[_Union[_pipeline_pb2.Quantity, _Mapping]]] = ..., grid: _Optional[_Union[_latent_pb2.Grid, _Mapping]] = ..., init_times: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., provenance: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    fingerprint: str
+    def __init__(self, pipeline: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., leads: _Optional[_Iterable[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]]] = ..., quantities: _Optional[_Iterable[_Union[_pipeline_pb2.Quantity, _Mapping]]] = ..., grid: _Optional[_Union[_latent_pb2.Grid, _Mapping]] = ..., init_times: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., missing: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., provenance: _Optional[_Mapping[str, str]] = ..., fingerprint: _Optional[str] = ...) -> None: ...
 
 class Frame(_message.Message):
     __slots__ = ("init_time", "lead", "values")
@@ -100,11 +102,13 @@ class Frame(_message.Message):
     def __init__(self, init_time: _Optional[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]] = ..., lead: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., values: _Optional[_Union[_latent_pb2.Tensor, _Mapping]] = ...) -> None: ...
 
 class FramePiece(_message.Message):
-    __slots__ = ("data", "frame", "layout")
+    __slots__ = ("data", "frame", "layout", "fingerprint")
     DATA_FIELD_NUMBER: _ClassVar[int]
     FRAME_FIELD_NUMBER: _ClassVar[int]
     LAYOUT_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     frame: Frame
     layout: Layout
-    def __init__(self, data: _Optional[bytes] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ...) -> None: ...
+    fingerprint: str
+    def __init__(self, data: _Optional[bytes] = ..., frame: _Optional[_Union[Frame, _Mapping]] = ..., layout: _Optional[_Union[Layout, _Mapping]] = ..., fingerprint: _Optional[str] = ...) -> None: ...

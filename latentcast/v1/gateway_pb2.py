@@ -30,13 +30,15 @@ from latentcast.v1 import latent_pb2 as latentcast_dot_v1_dot_latent__pb2
 from latentcast.v1 import pipeline_pb2 as latentcast_dot_v1_dot_pipeline__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blatentcast/v1/gateway.proto\x12\rlatentcast.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1clatentcast/v1/forecast.proto\x1a\x1alatentcast/v1/latent.proto\x1a\x1clatentcast/v1/pipeline.proto\"t\n\x07Listing\x12/\n\tpipelines\x18\x01 \x03(\x0b\x32\x1c.latentcast.v1.Listing.Entry\x12\x0f\n\x07sources\x18\x02 \x03(\t\x1a\'\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08pipeline\x18\x02 \x01(\t\"V\n\x0f\x44\x65scribeRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\'\n\x06record\x18\x02 \x01(\x0b\x32\x15.latentcast.v1.RecordH\x00\x42\n\n\x08pipeline\":\n\x0bNamedSource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04init\x18\x02 \x03(\t\x12\x0f\n\x07\x65ncoder\x18\x03 \x01(\t\"\xc8\x02\n\x0f\x46orecastRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12#\n\x05start\x18\x02 \x01(\x0b\x32\x14.latentcast.v1.Start\x12\'\n\x07request\x18\x03 \x01(\x0b\x32\x16.latentcast.v1.Request\x12\x0e\n\x04name\x18\x04 \x01(\tH\x00\x12\'\n\x06record\x18\x05 \x01(\x0b\x32\x15.latentcast.v1.RecordH\x00\x12(\n\x05\x61\x66ter\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x06source\x18\x07 \x01(\x0b\x32\x1a.latentcast.v1.NamedSource\x12\x0e\n\x06\x66ormat\x18\x08 \x01(\t\x12.\n\ninit_times\x18\t \x03(\x0b\x32\x1a.google.protobuf.TimestampB\n\n\x08pipeline\"7\n\x08Progress\x12\x0c\n\x04\x64one\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12\x0e\n\x06output\x18\x03 \x01(\t\"\xdf\x01\n\rLatentRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12%\n\x06latent\x18\x02 \x01(\x0b\x32\x15.latentcast.v1.Latent\x12\'\n\x04lead\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x04name\x18\x04 \x01(\tH\x00\x12\'\n\x06record\x18\x05 \x01(\x0b\x32\x15.latentcast.v1.RecordH\x00\x12+\n\tselection\x18\x06 \x01(\x0b\x32\x18.latentcast.v1.SelectionB\n\n\x08pipeline\"\xbb\x01\n\rDeployRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x31\n\x04\x66ile\x18\x02 \x01(\x0b\x32!.latentcast.v1.DeployRequest.FileH\x00\x12\x12\n\x08rollback\x18\x03 \x01(\x08H\x00\x12\x11\n\tserved_as\x18\x04 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x05 \x01(\x08\x1a%\n\x04\x46ile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x42\x08\n\x06\x63hange\"\x1a\n\nDeployStep\x12\x0c\n\x04text\x18\x01 \x01(\t2\xf5\x04\n\x07Gateway\x12\x36\n\x04List\x12\x16.google.protobuf.Empty\x1a\x16.latentcast.v1.Listing\x12\x43\n\x08\x44\x65scribe\x12\x1e.latentcast.v1.DescribeRequest\x1a\x17.latentcast.v1.Pipeline\x12=\n\x04\x46ind\x12\x1e.latentcast.v1.ForecastRequest\x1a\x15.latentcast.v1.Layout\x12I\n\x08\x46orecast\x12\x1e.latentcast.v1.ForecastRequest\x1a\x19.latentcast.v1.FramePiece(\x01\x30\x01\x12\x44\n\x05Write\x12\x1e.latentcast.v1.ForecastRequest\x1a\x17.latentcast.v1.Progress(\x01\x30\x01\x12H\n\x06\x45ncode\x12\x1e.latentcast.v1.ForecastRequest\x1a\x1a.latentcast.v1.LatentPiece(\x01\x30\x01\x12G\n\x07\x41\x64vance\x12\x1c.latentcast.v1.LatentRequest\x1a\x1a.latentcast.v1.LatentPiece(\x01\x30\x01\x12\x45\n\x06\x44\x65\x63ode\x12\x1c.latentcast.v1.LatentRequest\x1a\x19.latentcast.v1.FramePiece(\x01\x30\x01\x12\x43\n\x06\x44\x65ploy\x12\x1c.latentcast.v1.DeployRequest\x1a\x19.latentcast.v1.DeployStep0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1blatentcast/v1/gateway.proto\x12\rlatentcast.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1clatentcast/v1/forecast.proto\x1a\x1alatentcast/v1/latent.proto\x1a\x1clatentcast/v1/pipeline.proto\"t\n\x07Listing\x12/\n\tpipelines\x18\x01 \x03(\x0b\x32\x1c.latentcast.v1.Listing.Entry\x12\x0f\n\x07sources\x18\x02 \x03(\t\x1a\'\n\x05\x45ntry\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08pipeline\x18\x02 \x01(\t\"V\n\x0f\x44\x65scribeRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\'\n\x06record\x18\x02 \x01(\x0b\x32\x15.latentcast.v1.RecordH\x00\x42\n\n\x08pipeline\":\n\x0bNamedSource\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04init\x18\x02 \x03(\t\x12\x0f\n\x07\x65ncoder\x18\x03 \x01(\t\"\xc5\x03\n\x0f\x46orecastRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12#\n\x05start\x18\x02 \x01(\x0b\x32\x14.latentcast.v1.Start\x12\'\n\x07request\x18\x03 \x01(\x0b\x32\x16.latentcast.v1.Request\x12\x0e\n\x04name\x18\x04 \x01(\tH\x00\x12\'\n\x06record\x18\x05 \x01(\x0b\x32\x15.latentcast.v1.RecordH\x00\x12(\n\x05\x61\x66ter\x18\x06 \x01(\x0b\x32\x19.google.protobuf.Duration\x12*\n\x06source\x18\x07 \x01(\x0b\x32\x1a.latentcast.v1.NamedSource\x12\x0e\n\x06\x66ormat\x18\x08 \x01(\t\x12.\n\ninit_times\x18\t \x03(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x38\n\x05notes\x18\n \x03(\x0b\x32).latentcast.v1.ForecastRequest.NotesEntry\x12\x13\n\x0b\x66ingerprint\x18\x0b \x01(\x08\x1a,\n\nNotesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\n\n\x08pipeline\"7\n\x08Progress\x12\x0c\n\x04\x64one\x18\x01 \x01(\r\x12\r\n\x05total\x18\x02 \x01(\r\x12\x0e\n\x06output\x18\x03 \x01(\t\"\xdf\x01\n\rLatentRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12%\n\x06latent\x18\x02 \x01(\x0b\x32\x15.latentcast.v1.Latent\x12\'\n\x04lead\x18\x03 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0e\n\x04name\x18\x04 \x01(\tH\x00\x12\'\n\x06record\x18\x05 \x01(\x0b\x32\x15.latentcast.v1.RecordH\x00\x12+\n\tselection\x18\x06 \x01(\x0b\x32\x18.latentcast.v1.SelectionB\n\n\x08pipeline\"\xcc\x01\n\rDeployRequest\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x31\n\x04\x66ile\x18\x02 \x01(\x0b\x32!.latentcast.v1.DeployRequest.FileH\x00\x12\x12\n\x08rollback\x18\x03 \x01(\x08H\x00\x12\x11\n\tserved_as\x18\x04 \x01(\t\x12\x0f\n\x07\x64ry_run\x18\x05 \x01(\x08\x12\x0f\n\x07undoing\x18\x06 \x01(\t\x1a%\n\x04\x46ile\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63ontent\x18\x02 \x01(\x0c\x42\x08\n\x06\x63hange\"\x1a\n\nDeployStep\x12\x0c\n\x04text\x18\x01 \x01(\t2\xf5\x04\n\x07Gateway\x12\x36\n\x04List\x12\x16.google.protobuf.Empty\x1a\x16.latentcast.v1.Listing\x12\x43\n\x08\x44\x65scribe\x12\x1e.latentcast.v1.DescribeRequest\x1a\x17.latentcast.v1.Pipeline\x12=\n\x04\x46ind\x12\x1e.latentcast.v1.ForecastRequest\x1a\x15.latentcast.v1.Layout\x12I\n\x08\x46orecast\x12\x1e.latentcast.v1.ForecastRequest\x1a\x19.latentcast.v1.FramePiece(\x01\x30\x01\x12\x44\n\x05Write\x12\x1e.latentcast.v1.ForecastRequest\x1a\x17.latentcast.v1.Progress(\x01\x30\x01\x12H\n\x06\x45ncode\x12\x1e.latentcast.v1.ForecastRequest\x1a\x1a.latentcast.v1.LatentPiece(\x01\x30\x01\x12G\n\x07\x41\x64vance\x12\x1c.latentcast.v1.LatentRequest\x1a\x1a.latentcast.v1.LatentPiece(\x01\x30\x01\x12\x45\n\x06\x44\x65\x63ode\x12\x1c.latentcast.v1.LatentRequest\x1a\x19.latentcast.v1.FramePiece(\x01\x30\x01\x12\x43\n\x06\x44\x65ploy\x12\x1c.latentcast.v1.DeployRequest\x1a\x19.latentcast.v1.DeployStep0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'latentcast.v1.gateway_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_FORECASTREQUEST_NOTESENTRY']._loaded_options = None
+  _globals['_FORECASTREQUEST_NOTESENTRY']._serialized_options = b'8\001'
   _globals['_LISTING']._serialized_start=228
   _globals['_LISTING']._serialized_end=344
   _globals['_LISTING_ENTRY']._serialized_start=305
@@ -46,17 +48,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_NAMEDSOURCE']._serialized_start=434
   _globals['_NAMEDSOURCE']._serialized_end=492
   _globals['_FORECASTREQUEST']._serialized_start=495
-  _globals['_FORECASTREQUEST']._serialized_end=823
-  _globals['_PROGRESS']._serialized_start=825
-  _globals['_PROGRESS']._serialized_end=880
-  _globals['_LATENTREQUEST']._serialized_start=883
-  _globals['_LATENTREQUEST']._serialized_end=1106
-  _globals['_DEPLOYREQUEST']._serialized_start=1109
-  _globals['_DEPLOYREQUEST']._serialized_end=1296
-  _globals['_DEPLOYREQUEST_FILE']._serialized_start=1249
-  _globals['_DEPLOYREQUEST_FILE']._serialized_end=1286
-  _globals['_DEPLOYSTEP']._serialized_start=1298
-  _globals['_DEPLOYSTEP']._serialized_end=1324
-  _globals['_GATEWAY']._serialized_start=1327
-  _globals['_GATEWAY']._serialized_end=1956
+  _globals['_FORECASTREQUEST']._serialized_end=948
+  _globals['_FORECASTREQUEST_NOTESENTRY']._serialized_start=892
+  _globals['_FORECASTREQUEST_NOTESENTRY']._serialized_end=936
+  _globals['_PROGRESS']._serialized_start=950
+  _globals['_PROGRESS']._serialized_end=1005
+  _globals['_LATENTREQUEST']._serialized_start=1008
+  _globals['_LATENTREQUEST']._serialized_end=1231
+  _globals['_DEPLOYREQUEST']._serialized_start=1234
+  _globals['_DEPLOYREQUEST']._serialized_end=1438
+  _globals['_DEPLOYREQUEST_FILE']._serialized_start=1391
+  _globals['_DEPLOYREQUEST_FILE']._serialized_end=1428
+  _globals['_DEPLOYSTEP']._serialized_start=1440
+  _globals['_DEPLOYSTEP']._serialized_end=1466
+  _globals['_GATEWAY']._serialized_start=1469
+  _globals['_GATEWAY']._serialized_end=2098
 # @@protoc_insertion_point(module_scope)

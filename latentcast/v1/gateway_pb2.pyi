@@ -48,7 +48,14 @@ class NamedSource(_message.Message):
     def __init__(self, name: _Optional[str] = ..., init: _Optional[_Iterable[str]] = ..., encoder: _Optional[str] = ...) -> None: ...
 
 class ForecastRequest(_message.Message):
-    __slots__ = ("data", "start", "request", "name", "record", "after", "source", "format", "init_times")
+    __slots__ = ("data", "start", "request", "name", "record", "after", "source", "format", "init_times", "notes", "fingerprint")
+    class NotesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     DATA_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     REQUEST_FIELD_NUMBER: _ClassVar[int]
@@ -58,6 +65,8 @@ class ForecastRequest(_message.Message):
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     FORMAT_FIELD_NUMBER: _ClassVar[int]
     INIT_TIMES_FIELD_NUMBER: _ClassVar[int]
+    NOTES_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     start: _forecast_pb2.Start
     request: _forecast_pb2.Request
@@ -67,7 +76,9 @@ class ForecastRequest(_message.Message):
     source: NamedSource
     format: str
     init_times: _containers.RepeatedCompositeFieldContainer[_timestamp_pb2.Timestamp]
-    def __init__(self, data: _Optional[bytes] = ..., start: _Optional[_Union[_forecast_pb2.Start, _Mapping]] = ..., request: _Optional[_Union[_forecast_pb2.Request, _Mapping]] = ..., name: _Optional[str] = ..., record: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., after: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., source: _Optional[_Union[NamedSource, _Mapping]] = ..., format: _Optional[str] = ..., init_times: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ...) -> None: ...
+    notes: _containers.ScalarMap[str, str]
+    fingerprint: bool
+    def __init__(self, data: _Optional[bytes] = ..., start: _Optional[_Union[_forecast_pb2.Start, _Mapping]] = ..., request: _Optional[_Union[_forecast_pb2.Request, _Mapping]] = ..., name: _Optional[str] = ..., record: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., after: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., source: _Optional[_Union[NamedSource, _Mapping]] = ..., format: _Optional[str] = ..., init_times: _Optional[_Iterable[_Union[datetime.datetime, _timestamp_pb2.Timestamp, _Mapping]]] = ..., notes: _Optional[_Mapping[str, str]] = ..., fingerprint: _Optional[bool] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("done", "total", "output")
@@ -96,7 +107,7 @@ class LatentRequest(_message.Message):
     def __init__(self, data: _Optional[bytes] = ..., latent: _Optional[_Union[_latent_pb2.Latent, _Mapping]] = ..., lead: _Optional[_Union[datetime.timedelta, _duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., record: _Optional[_Union[_pipeline_pb2.Record, _Mapping]] = ..., selection: _Optional[_Union[_forecast_pb2.Selection, _Mapping]] = ...) -> None: ...
 
 class DeployRequest(_message.Message):
-    __slots__ = ("name", "file", "rollback", "served_as", "dry_run")
+    __slots__ = ("name", "file", "rollback", "served_as", "dry_run", "undoing")
     class File(_message.Message):
         __slots__ = ("name", "content")
         NAME_FIELD_NUMBER: _ClassVar[int]
@@ -109,12 +120,14 @@ class DeployRequest(_message.Message):
     ROLLBACK_FIELD_NUMBER: _ClassVar[int]
     SERVED_AS_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    UNDOING_FIELD_NUMBER: _ClassVar[int]
     name: str
     file: DeployRequest.File
     rollback: bool
     served_as: str
     dry_run: bool
-    def __init__(self, name: _Optional[str] = ..., file: _Optional[_Union[DeployRequest.File, _Mapping]] = ..., rollback: _Optional[bool] = ..., served_as: _Optional[str] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+    undoing: str
+    def __init__(self, name: _Optional[str] = ..., file: _Optional[_Union[DeployRequest.File, _Mapping]] = ..., rollback: _Optional[bool] = ..., served_as: _Optional[str] = ..., dry_run: _Optional[bool] = ..., undoing: _Optional[str] = ...) -> None: ...
 
 class DeployStep(_message.Message):
     __slots__ = ("text",)

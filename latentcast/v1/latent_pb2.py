@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alatentcast/v1/latent.proto\x12\rlatentcast.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\x01\n\nProjection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08latitude\x18\x02 \x01(\x01\x12\x11\n\tlongitude\x18\x03 \x01(\x01\x12\x11\n\tparallels\x18\x04 \x03(\x01\x12\r\n\x05scale\x18\x05 \x01(\x01\x12\x15\n\rfalse_easting\x18\x06 \x01(\x01\x12\x16\n\x0e\x66\x61lse_northing\x18\x07 \x01(\x01\x12\x17\n\x0fsemi_major_axis\x18\x08 \x01(\x01\x12\x17\n\x0fsemi_minor_axis\x18\t \x01(\x01\"\xdb\x01\n\x04Grid\x12\r\n\x05north\x18\x01 \x01(\x01\x12\x0c\n\x04west\x18\x02 \x01(\x01\x12\x15\n\rlatitude_step\x18\x03 \x01(\x01\x12\x16\n\x0elongitude_step\x18\x04 \x01(\x01\x12\x0c\n\x04rows\x18\x05 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x06 \x01(\r\x12-\n\nprojection\x18\x07 \x01(\x0b\x32\x19.latentcast.v1.Projection\x12\x0b\n\x03top\x18\x08 \x01(\x01\x12\x0c\n\x04left\x18\t \x01(\x01\x12\x0e\n\x06y_step\x18\n \x01(\x01\x12\x0e\n\x06x_step\x18\x0b \x01(\x01\"4\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\"*\n\x08\x42oundary\x12\x0f\n\x07\x65ncoder\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\r\"\xd6\x02\n\x0cLatentHeader\x12\r\n\x05space\x18\x01 \x01(\t\x12!\n\x04\x61rea\x18\x02 \x01(\x0b\x32\x13.latentcast.v1.Grid\x12-\n\tinit_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x04lead\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07members\x18\x05 \x03(\r\x12;\n\x08\x65ncoders\x18\x06 \x03(\x0b\x32).latentcast.v1.LatentHeader.EncodersEntry\x12\x12\n\nprocessors\x18\x07 \x03(\t\x12)\n\x08\x62oundary\x18\x08 \x01(\x0b\x32\x17.latentcast.v1.Boundary\x1a/\n\rEncodersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"]\n\x06Latent\x12+\n\x06header\x18\x01 \x01(\x0b\x32\x1b.latentcast.v1.LatentHeader\x12&\n\x07tensors\x18\x02 \x03(\x0b\x32\x15.latentcast.v1.Tensor\"(\n\x06Ticket\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"i\n\x0bLatentPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12%\n\x06latent\x18\x02 \x01(\x0b\x32\x15.latentcast.v1.Latent\x12%\n\x06ticket\x18\x03 \x01(\x0b\x32\x15.latentcast.v1.Ticketb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1alatentcast/v1/latent.proto\x12\rlatentcast.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc2\x01\n\nProjection\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08latitude\x18\x02 \x01(\x01\x12\x11\n\tlongitude\x18\x03 \x01(\x01\x12\x11\n\tparallels\x18\x04 \x03(\x01\x12\r\n\x05scale\x18\x05 \x01(\x01\x12\x15\n\rfalse_easting\x18\x06 \x01(\x01\x12\x16\n\x0e\x66\x61lse_northing\x18\x07 \x01(\x01\x12\x17\n\x0fsemi_major_axis\x18\x08 \x01(\x01\x12\x17\n\x0fsemi_minor_axis\x18\t \x01(\x01\"\xdb\x01\n\x04Grid\x12\r\n\x05north\x18\x01 \x01(\x01\x12\x0c\n\x04west\x18\x02 \x01(\x01\x12\x15\n\rlatitude_step\x18\x03 \x01(\x01\x12\x16\n\x0elongitude_step\x18\x04 \x01(\x01\x12\x0c\n\x04rows\x18\x05 \x01(\r\x12\x0f\n\x07\x63olumns\x18\x06 \x01(\r\x12-\n\nprojection\x18\x07 \x01(\x0b\x32\x19.latentcast.v1.Projection\x12\x0b\n\x03top\x18\x08 \x01(\x01\x12\x0c\n\x04left\x18\t \x01(\x01\x12\x0e\n\x06y_step\x18\n \x01(\x01\x12\x0e\n\x06x_step\x18\x0b \x01(\x01\"R\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x64type\x18\x02 \x01(\t\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x12\n\x05\x63rc32\x18\x04 \x01(\x07H\x00\x88\x01\x01\x42\x08\n\x06_crc32\"*\n\x08\x42oundary\x12\x0f\n\x07\x65ncoder\x18\x01 \x01(\t\x12\r\n\x05steps\x18\x02 \x01(\r\"\xd6\x02\n\x0cLatentHeader\x12\r\n\x05space\x18\x01 \x01(\t\x12!\n\x04\x61rea\x18\x02 \x01(\x0b\x32\x13.latentcast.v1.Grid\x12-\n\tinit_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\'\n\x04lead\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x0f\n\x07members\x18\x05 \x03(\r\x12;\n\x08\x65ncoders\x18\x06 \x03(\x0b\x32).latentcast.v1.LatentHeader.EncodersEntry\x12\x12\n\nprocessors\x18\x07 \x03(\t\x12)\n\x08\x62oundary\x18\x08 \x01(\x0b\x32\x17.latentcast.v1.Boundary\x1a/\n\rEncodersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"]\n\x06Latent\x12+\n\x06header\x18\x01 \x01(\x0b\x32\x1b.latentcast.v1.LatentHeader\x12&\n\x07tensors\x18\x02 \x03(\x0b\x32\x15.latentcast.v1.Tensor\"(\n\x06Ticket\x12\x0f\n\x07replica\x18\x01 \x01(\t\x12\r\n\x05token\x18\x02 \x01(\t\"i\n\x0bLatentPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12%\n\x06latent\x18\x02 \x01(\x0b\x32\x15.latentcast.v1.Latent\x12%\n\x06ticket\x18\x03 \x01(\x0b\x32\x15.latentcast.v1.Ticketb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,17 +40,17 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GRID']._serialized_start=308
   _globals['_GRID']._serialized_end=527
   _globals['_TENSOR']._serialized_start=529
-  _globals['_TENSOR']._serialized_end=581
-  _globals['_BOUNDARY']._serialized_start=583
-  _globals['_BOUNDARY']._serialized_end=625
-  _globals['_LATENTHEADER']._serialized_start=628
-  _globals['_LATENTHEADER']._serialized_end=970
-  _globals['_LATENTHEADER_ENCODERSENTRY']._serialized_start=923
-  _globals['_LATENTHEADER_ENCODERSENTRY']._serialized_end=970
-  _globals['_LATENT']._serialized_start=972
-  _globals['_LATENT']._serialized_end=1065
-  _globals['_TICKET']._serialized_start=1067
-  _globals['_TICKET']._serialized_end=1107
-  _globals['_LATENTPIECE']._serialized_start=1109
-  _globals['_LATENTPIECE']._serialized_end=1214
+  _globals['_TENSOR']._serialized_end=611
+  _globals['_BOUNDARY']._serialized_start=613
+  _globals['_BOUNDARY']._serialized_end=655
+  _globals['_LATENTHEADER']._serialized_start=658
+  _globals['_LATENTHEADER']._serialized_end=1000
+  _globals['_LATENTHEADER_ENCODERSENTRY']._serialized_start=953
+  _globals['_LATENTHEADER_ENCODERSENTRY']._serialized_end=1000
+  _globals['_LATENT']._serialized_start=1002
+  _globals['_LATENT']._serialized_end=1095
+  _globals['_TICKET']._serialized_start=1097
+  _globals['_TICKET']._serialized_end=1137
+  _globals['_LATENTPIECE']._serialized_start=1139
+  _globals['_LATENTPIECE']._serialized_end=1244
 # @@protoc_insertion_point(module_scope)

@@ -59,14 +59,16 @@ class Grid(_message.Message):
     def __init__(self, north: _Optional[float] = ..., west: _Optional[float] = ..., latitude_step: _Optional[float] = ..., longitude_step: _Optional[float] = ..., rows: _Optional[int] = ..., columns: _Optional[int] = ..., projection: _Optional[_Union[Projection, _Mapping]] = ..., top: _Optional[float] = ..., left: _Optional[float] = ..., y_step: _Optional[float] = ..., x_step: _Optional[float] = ...) -> None: ...
 
 class Tensor(_message.Message):
-    __slots__ = ("name", "dtype", "shape")
+    __slots__ = ("name", "dtype", "shape", "crc32")
     NAME_FIELD_NUMBER: _ClassVar[int]
     DTYPE_FIELD_NUMBER: _ClassVar[int]
     SHAPE_FIELD_NUMBER: _ClassVar[int]
+    CRC32_FIELD_NUMBER: _ClassVar[int]
     name: str
     dtype: str
     shape: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ...) -> None: ...
+    crc32: int
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., crc32: _Optional[int] = ...) -> None: ...
 
 class Boundary(_message.Message):
     __slots__ = ("encoder", "steps")

@@ -5,6 +5,7 @@ a message is just its fields end to end, so that one field is written and read h
 """
 
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -100,6 +101,12 @@ def send(message: Message, arrays: Iterable[NDArray[Any]]) -> Iterator[bytes]:
         for start in range(0, len(view), CHUNK_BYTES):
             yield pack(view[start : start + CHUNK_BYTES], head)
             head = b""
+
+
+def add_checksums(tensors: Iterable[latent_pb2.Tensor], arrays: Iterable[NDArray[Any]]) -> None:
+    """Chunks carry no position, so only this shows the gateway that they came in order."""
+    for tensor, array in zip(tensors, arrays, strict=True):
+        tensor.crc32 = zlib.crc32(np.ascontiguousarray(array).data)
 
 
 def agreed(

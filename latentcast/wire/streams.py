@@ -13,9 +13,11 @@ from latentcast.errors import InputError, LimitError, UnavailableError
 from latentcast.frames import Frame
 from latentcast.plan import MAX_LEAD, Plan
 from latentcast.v1 import forecast_pb2, gateway_pb2, latent_pb2
-from latentcast.wire.chunks import Bytes, Form, Piece, agreed, receive, send
+from latentcast.wire.chunks import Bytes, Form, Piece, add_checksums, agreed, receive, send
 from latentcast.wire.messages import read_duration, read_header, read_time, write_header
 
+NOTES = ("conversions", "missing_cycles", "passed_over", "left_out")
+"""The provenance that only the reader of the inputs knows."""
 MAX_MEMBERS = 256
 """In one latent."""
 
@@ -26,7 +28,9 @@ def announce_start(start: Start) -> forecast_pb2.Start:
 
 
 def send_start(start: Start) -> Iterator[bytes]:
-    return send(gateway_pb2.ForecastRequest(start=announce_start(start)), start.values.values())
+    head = gateway_pb2.ForecastRequest(start=announce_start(start))
+    add_checksums(head.start.tensors, start.values.values())
+    return send(head, start.values.values())
 
 
 def start_forms(pipeline: Pipeline, start: forecast_pb2.Start) -> dict[str, Form]:

@@ -65,9 +65,7 @@ REPORT = "latentcast-report-bin"
 
 
 def checked_address(address: str) -> str:
-    match = re.fullmatch(
-        r"(?:(?:grpcs?|http)://)?(([\w.-]+|\[[\w:.]+\]):(\d{1,5}))/?", address.strip()
-    )
+    match = re.fullmatch(r"(?:\w+://)?(([\w.-]+|\[[\w:.]+\]):(\d{1,5}))/?", address.strip())
     if not match or not 0 < int(match[3]) < 1 << 16:
         raise InputError(f"Cannot read {address!r} as an address. Write HOST:PORT.")
     return match[1]

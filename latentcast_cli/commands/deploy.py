@@ -16,7 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("pipeline", nargs="?", metavar="PIPELINE", help="a file, or a name in the server's store")
     add("--server", required=True, metavar="HOST:PORT", help="grpcs://HOST:PORT for TLS")
-    add("--rollback", action="store_true", help="undo the last deploy")
+    add(
+        "--rollback",
+        action="store_true",
+        help="undo the last deploy; with PIPELINE, only if that runs",
+    )
     add("--as", dest="served_as", metavar="NAME", help="default: that of the server's default")
     add("--dry-run", action="store_true", help="show the plan and check it, but change nothing")
     add("--token-file", type=Path, metavar="FILE", help="default: $LATENTCAST_DEPLOY_TOKEN")
@@ -25,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     request = DeployRequest(served_as=args.served_as, dry_run=args.dry_run)
     if args.rollback:
-        request.rollback = True
+        request.rollback, request.undoing = True, Path(args.pipeline or "").name
     elif not args.pipeline:
         raise InputError("Give a pipeline to deploy, or --rollback.")
     elif "/" in args.pipeline or args.pipeline.lower().endswith((".yaml", ".yml")):

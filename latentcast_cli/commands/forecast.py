@@ -60,6 +60,11 @@ def run(args: argparse.Namespace) -> None:
     if args.server:
         forecaster = client = latentcast.Client(args.server, args.pipeline)
         if place == "server":
+            if args.overwrite or args.skip_existing:
+                raise InputError(
+                    "The server gives each output a new name, so --overwrite and --skip-existing "
+                    "cannot apply. Leave them out, or give -o a path."
+                )
             name = client.write_on_server(args.inputs, args.lead, format, **options)
             print(f"The server wrote {name} under its output location.")
             return

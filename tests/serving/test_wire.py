@@ -82,7 +82,7 @@ def test_an_unreachable_server_is_named():
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         with pytest.raises(UnavailableError, match=f"reach the Latentcast server at {address}"):
-            Client(f"http://{address}/").describe()
+            Client(f"grpc://{address}/").describe()
 
 
 def test_another_kind_of_server_is_told_apart(split):
