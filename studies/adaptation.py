@@ -93,7 +93,10 @@ def main() -> None:
     on_base = ("base=base", *SPLITS, "scoring.lead=24h")
     short = ("horizon.end=12h", "horizon.leads=2", "optimizer.lr=0.001")
     study.train("processor", "hourly", *on_base, f"data.path={hourly}", *short, "steps=500")
-    stepped = forecast("hourly", "24h", every="1h")
+    longer = ("horizon.start=18h", "horizon.end=24h", "horizon.leads=2", "optimizer.lr=0.0015")
+    again = ("base=hourly", "parts=hourly-processor-1h", *on_base[1:], f"data.path={hourly}")
+    study.train("finetune", "hourly-tuned", *again, *longer, "steps=750", "validations=2")
+    stepped = forecast("hourly-tuned", "24h", every="1h")
     start = persistence(base, truth).isel(lead_time=[0]).assign_coords(lead_time=[0 * HOUR])
     states = xr.concat([start, base.drop_vars("valid_time")], "lead_time")
     between = stepped.lead_time[stepped.lead_time % (6 * HOUR) != 0 * HOUR].values

@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--era5", type=Path, required=True, help="the global 2.5 degree series")
     parser.add_argument("--work", type=Path, required=True, help="for runs and results")
-    parser.add_argument("--minutes", type=float, default=0.75, help="of each run")
+    parser.add_argument("--minutes", type=float, default=0.5, help="of each run")
     args = parser.parse_args()
     study = Study(args.work)
     settings = (

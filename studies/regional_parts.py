@@ -6,7 +6,7 @@ Run that study first, with the same --work.
 import xarray as xr
 
 from latentcast import Forecaster
-from studies.adaptation import SPLITS, TEST_STARTS
+from studies.adaptation import LEVELS, SPLITS, TEST_STARTS
 from studies.errors import gain, mean_squares
 from studies.runner import Study, arguments
 
@@ -27,12 +27,22 @@ def main() -> None:
         return forecaster.forecast(inputs, "24h", init=TEST_STARTS)  # type: ignore[arg-type]
 
     noisy = study.work / "a.nc"
-    sources = (f"sources.a.path={noisy}", f"sources.region.path={region}", f"data.target={hourly}")
-    study.train("encoder", "refined", "base=blend", *sources, *common, "steps=300")
+    exact = [
+        xr.open_dataset(path)[list(xr.open_dataset(noisy))] for path in sorted(hourly.glob("*.nc"))
+    ]
+    cuts = [
+        month.sel(REGION | {"level": LEVELS}).isel(valid_time=slice(None, None, 6))
+        for month in exact
+    ]
+    analyses = xr.concat(cuts, "valid_time").drop_encoding()
+    del analyses.valid_time.attrs["bounds"]
+    analyses.to_netcdf(local := study.work / "regional_analyses.nc")
+    sources = (f"sources.a.path={noisy}", f"sources.region.path={local}", f"data.target={hourly}")
+    study.train("encoder", "refined", "base=blend", *sources, *common, "steps=200")
     truth = xr.load_dataset(hourly / "2001-08.nc").sel(REGION)
     refined, plain = (
         mean_squares(forecast("refined", inputs).sel(REGION), truth)
-        for inputs in ({"a": noisy, "region": region}, {"a": noisy})
+        for inputs in ({"a": noisy, "region": local}, {"a": noisy})
     )
     rows = [
         [
@@ -45,7 +55,7 @@ def main() -> None:
 
     data = (f"data.path={hourly}", f"data.target={region}", "data.outputs=msl")
     study.train(
-        "regional_decoder", "zoom", "base=base", *data, *common, "horizon.end=24h", "steps=400"
+        "regional_decoder", "zoom", "base=base", *data, *common, "horizon.end=24h", "steps=900"
     )
     ours, coarse = mean_squares(forecast("zoom", hourly), fine), forecast("base", hourly)[["msl"]]
     for method in ("linear", "cubic"):

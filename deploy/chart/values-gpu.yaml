@@ -1,6 +1,15 @@
 # For the CUDA image. A latent takes longer to cross the network than to step, so it stays put.
 fused: true
 
+env:
+  LATENTCAST_PRECISION: auto
+
+gateway:
+  resources:
+    limits: {memory: 16Gi}
+  settings:
+    limits: {memory: 16GiB}
+
 roles:
   encoder: {gpus: 0.25}
   processor: {gpus: 0.75}

@@ -12,12 +12,15 @@ envSecret: ""   # a Secret of environment variables, such as AWS_ACCESS_KEY_ID
 env:
   # Set it to "false" to take S3 credentials from the node's own role.
   AWS_EC2_METADATA_DISABLED: "true"
+  # With "auto", CPUs of two kinds would compute a forecast and its replay differently.
+  LATENTCAST_PRECISION: fp32
 serviceAccountName: ""
 volumes: []
 volumeMounts: []
 
-# The pipeline that is served until one is deployed.
-pipeline: starter
+# The pipeline that is served until one is deployed. It names its version, or a pod that
+# restarts could take up a newer one by itself.
+pipeline: starter@1
 # Whether the processor's replicas also decode.
 fused: false
 # How long running forecasts may go on in a pod that is told to stop.
@@ -53,7 +56,7 @@ gateway:
   pods: 2
   resources:
     requests: {cpu: 1, memory: 4Gi}
-    limits: {memory: 16Gi}    # keep it at or above settings.limits.memory
+    limits: {memory: 4Gi}    # keep it at or above settings.limits.memory
   nodeSelector: {}
   tolerations: []
   service:
@@ -66,7 +69,11 @@ gateway:
   # More names for the certificate that the chart makes.
   dnsNames: []
   # More of the gateway's settings file, such as `limits`, `sources` and `output`.
-  settings: {}
+  settings:
+    limits:
+      # Each gateway admits this much, and it is held mostly by the workers. Keep it, times the
+      # gateway's pods, about 4 GiB below a worker's memory.
+      memory: 2GiB
 
 head:
   resources:

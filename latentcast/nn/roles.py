@@ -103,12 +103,16 @@ class Network(nn.Module):
         return {}
 
     def coverage(self) -> Tensors:
-        """For a regional or boundary encoder, masks of where its tensors are valid."""
+        """For an encoder, how much each part of a tensor counts in a blend, if not all do alike."""
         return {}
 
     def blocks(self) -> list[nn.Module]:
         """The modules whose activations training may drop and compute again."""
         return [self]
+
+    def counterpart(self, weight: str, other: "Network") -> str:
+        """The name of the weight that does the same job in another network of the family."""
+        return weight
 
     def field_weights(self) -> dict[str, tuple[int, list[str]]]:
         """Weights that are laid out by input or output field: their axis and its labels.

@@ -73,7 +73,7 @@ class Relay(socketserver.ThreadingTCPServer):
 @pytest.mark.system
 def test_killed_and_run_again_it_leaves_one_output_and_then_does_nothing(store, tmp_path):
     pipeline = tiny.publish_pipeline(store, hours=(6,))
-    objects = render(pipeline="tiny", schedule={"output": "s3://bucket/gfs/{init}.zarr"})
+    objects = render(pipeline="tiny@1", schedule={"output": "s3://bucket/gfs/{init}.zarr"})
     command, variables = launch(objects, "schedule", tmp_path / "schedule")
     launch(objects, "gateway", tmp_path / "gateway")
     settings, log = tmp_path / "gateway" / "settings" / "gateway.yaml", tmp_path / "gateway.log"

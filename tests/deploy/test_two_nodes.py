@@ -74,7 +74,7 @@ def test_the_roles_serve_from_s3_on_different_nodes_and_the_gateway_drains(store
     role = {"threads": torch.get_num_threads()}
     objects = render(
         store={"url": "s3://bucket/store"},
-        pipeline="tiny",
+        pipeline="tiny@1",
         roles=dict.fromkeys(["encoder", "processor", "decoder"], role),
         schedule={"output": "s3://bucket/{init}.zarr"},
     )

@@ -10,8 +10,10 @@ from latentcast import Forecaster
 from latentcast.contract.pipeline import Source
 from latentcast.contract.routes import Check, all_routes
 from latentcast.contract.space import Channel
+from latentcast.contract.start import Start
 from latentcast.errors import DivergedError, IncompatibleError, InputError
 from latentcast.nn.roles import Processor
+from latentcast.runtime.engine import Engine
 from tests.support import tiny
 
 
@@ -145,3 +147,16 @@ def test_a_forecast_that_stops_being_finite_is_an_error(store):
     tiny.publish_pipeline(store, outputs=(huge,), anchor=False)
     with pytest.raises(DivergedError, match="no longer finite at 6h"):
         Forecaster("tiny").forecast(tiny.analysis(), "6h")
+
+
+def test_an_estimated_start_field_gives_way_in_a_blend(store):
+    pipeline, state = with_second_encoder(store, "other"), tiny.analysis()
+    full, partial = (pipeline.encoders(source)[0].digest for source in ("analysis", "other"))
+    values = np.stack([state.msl[0], state.t[0, 0]])[None]
+    engine = Engine(store)
+    alone, both = (
+        engine.encode(pipeline, Start(tiny.START, given)).tensors["anchor"][0]
+        for given in ({full: values}, {full: values, partial: values[:, :1] + 1000})
+    )
+    assert float((both[0] - alone[0]).mean()) == pytest.approx(500, abs=100)
+    assert (both[1] - alone[1]).abs().max() < 0.01

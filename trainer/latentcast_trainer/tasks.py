@@ -223,7 +223,7 @@ class _Adaptation:
                 f"The truth covers {grid}, but the latent only {self.base.space.grid}."
             )
         assembly.decoders.append(
-            self._trainable_decoder("decoder", self.base.decoders[0], fields, grid, warm=False)
+            self._trainable_decoder("decoder", self.base.decoders[0], fields, grid, warm=own_grid)
         )
 
     def _finetune(self, assembly: Assembly) -> None:

@@ -15,7 +15,7 @@ def transplant(old: Network, new: Network, name: str) -> None:
     before, after = old.field_weights(), new.field_weights()
     sources, fresh = dict(old.named_parameters()), 0
     for key, target in new.named_parameters():
-        source = sources.get(key)
+        source = sources.get(new.counterpart(key, old))
         if source is not None and key in before and key in after:
             axis, labels = after[key]
             by_old = source.movedim(axis, 0).unflatten(0, (len(before[key][1]), -1))

@@ -97,7 +97,11 @@ class Workshop:
         grid = grid or space.grid
         old = load_network(self.store, like.part) if like else None
         static = self._static(grid, old) if fields else {}
-        masks = self._masks(grid, fields, old if warm else None) if role == "decoder" else {}
+        masks = (
+            self._masks(grid, fields, old if warm and old and old.blueprint.grid == grid else None)
+            if role == "decoder"
+            else {}
+        )
         network = build(
             Blueprint(
                 role=role,

@@ -89,6 +89,7 @@ lifecycle:
 host: 0.0.0.0
 port: 8650
 {{- if .Values.networkPolicy.metrics }}
+metrics_host: 0.0.0.0
 metrics_port: 8651
 {{- end }}
 tls:

@@ -1,5 +1,8 @@
 """From tokens to fields: the encoder in reverse."""
 
+import math
+import re
+
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +13,7 @@ from latentcast.nn.convolution import UpPath, fold, pad_to_multiple, unfold
 from latentcast.nn.forcings import Clock, Surroundings
 from latentcast.nn.linear import Linear
 from latentcast.nn.resample import Lattice, Resample
-from latentcast.nn.roles import Decoder, Tensors
+from latentcast.nn.roles import Decoder, Network, Tensors
 
 
 class MeshDecoder(Decoder):
@@ -90,6 +93,11 @@ class MeshDecoder(Decoder):
 
     def blocks(self) -> list[nn.Module]:
         return [*self.paths.values(), *self.transformer.layers]
+
+    def counterpart(self, weight: str, other: Network) -> str:
+        """Stages are numbered from the finest, so on a finer grid the same stage comes later."""
+        extra = round(math.log2(self.block / getattr(other, "block", self.block)))
+        return re.sub(r"(stages|doublings)\.(\d+)", lambda m: f"{m[1]}.{int(m[2]) - extra}", weight)
 
     def field_weights(self) -> dict[str, tuple[int, list[str]]]:
         weights = {

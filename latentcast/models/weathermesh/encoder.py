@@ -14,6 +14,9 @@ from latentcast.nn.linear import Linear
 from latentcast.nn.resample import Lattice, Resample
 from latentcast.nn.roles import Encoder, Scaler, Tensors
 
+# In a blend, a start field that a source only estimates gives way to one that another has.
+_ESTIMATE_WEIGHT = 1e-4
+
 
 class MeshEncoder(Encoder):
     def __init__(self, blueprint: Blueprint) -> None:
@@ -45,7 +48,12 @@ class MeshEncoder(Encoder):
         anchors = space.anchor and not blueprint.rim
         self.anchor = AnchorEstimate(blueprint, settings) if anchors else None
         self.valid = nn.Module()
-        for name, mask in _valid_parts(blueprint, 2 ** len(settings.conv_widths)).items():
+        valid = dict(_valid_parts(blueprint, 2 ** len(settings.conv_widths)))
+        if self.anchor is not None:
+            trust = torch.full((len(space.anchor), 1, 1), _ESTIMATE_WEIGHT)
+            trust[self.anchor.given] = 1
+            valid[ANCHOR] = trust * valid.get(ANCHOR, 1)
+        for name, mask in valid.items():
             self.valid.register_buffer(name, mask, persistent=False)
 
     def coverage(self) -> Tensors:
@@ -73,7 +81,7 @@ class MeshEncoder(Encoder):
             x = torch.cat([x, self.surroundings(clock)], -1)
         x = fold(pad_to_multiple(x, self.block, self.blueprint.grid.wraps), 2)
         x = self.to_tokens(self.paths[self._path(layer)](self.stems[str(layer)](x)))
-        return embedding + (x * self.coverage()["state"] if self.coverage() else x)
+        return embedding + x * self.coverage().get("state", 1)
 
     def static_fields(self) -> dict[str, Tensor]:
         return dict(zip(self.blueprint.static, self.surroundings.static.unbind(-1), strict=True))
