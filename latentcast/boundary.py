@@ -57,7 +57,9 @@ class BoundaryFeed:
             init: {init + lead for lead in ahead}
             for init, ahead in archive.runs(encoder.fields).items()
         }
-        forecasts = {init: times for init, times in held.items() if times != {init}}
+        forecasts: dict[datetime | None, set[datetime]] = {
+            init: times for init, times in held.items() if times != {init}
+        }
         sequences = forecasts or {None: set(held)}
         runs = {start: _driver(archive, sequences, start, leads) for start in starts}
         return cls(archive, encoder, leads, runs)
@@ -84,7 +86,7 @@ class BoundaryFeed:
 
 def _driver(
     archive: Archive,
-    sequences: dict[datetime, set[datetime]] | dict[None, set[datetime]],
+    sequences: dict[datetime | None, set[datetime]],
     start: datetime,
     leads: Sequence[timedelta],
 ) -> datetime | None:

@@ -24,7 +24,7 @@ def find_services(settings: Settings) -> Peers:
     def is_running(role: str) -> bool:
         application = serve.status().applications.get(role)
         deployments = application.deployments.values() if application else ()
-        return any(each.replica_states.get("RUNNING") for each in deployments)
+        return any("RUNNING" in each.replica_states for each in deployments)
 
     for role in roles:
         print(f"Waiting for the {role}.", file=sys.stderr)

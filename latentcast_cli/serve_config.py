@@ -17,13 +17,13 @@ MAX_REPLICAS = 1000
 class Scaling(Schema):
     """How many replicas a role has, and what each gets. The first five names are Serve's."""
 
-    min_replicas: int = pydantic.Field(1, ge=1, le=MAX_REPLICAS)
-    max_replicas: int | None = pydantic.Field(None, le=MAX_REPLICAS)
+    min_replicas: int = pydantic.Field(default=1, ge=1, le=MAX_REPLICAS)
+    max_replicas: int | None = pydantic.Field(default=None, le=MAX_REPLICAS)
     """By default `min_replicas`, so that the role does not scale."""
-    target_ongoing_requests: float = pydantic.Field(2, gt=0, le=MAX_ONGOING)
+    target_ongoing_requests: float = pydantic.Field(default=2, gt=0, le=MAX_ONGOING)
     upscale_delay_s: pydantic.NonNegativeFloat = 10
     downscale_delay_s: pydantic.NonNegativeFloat = 600
-    gpus: float | None = pydantic.Field(None, ge=0, le=1)
+    gpus: float | None = pydantic.Field(default=None, ge=0, le=1)
     """A replica's share of one GPU."""
     threads: pydantic.PositiveInt | None = None
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from latentcast.store import Store
 from latentcast_cli.main import main
@@ -40,3 +41,8 @@ def cli(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")

@@ -80,7 +80,7 @@ class _Pool:
             if self._waiting > self.free.qsize():
                 self.free.put_nowait(error)
         finally:
-            self._asking.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._asking.discard(asyncio.current_task())
 
 
 class Peers:

@@ -2,17 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 
 from latentcast.contract.start import Start
 from latentcast.plan import Plan, Request
 from latentcast.runtime.engine import Engine
 from tests.support import tiny
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device"),
-]
+pytestmark = pytest.mark.gpu
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 2e-3), ("bf16", 2e-2)])

@@ -140,8 +140,6 @@ def test_a_time_budget_plans_its_steps_and_logs_to_tensorboard(run, store, tmp_p
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_recomputing_and_offloading_leave_gradients_equal(prepare, device):
-    if device == "cuda" and not torch.cuda.is_available():
-        pytest.skip("there is no CUDA device")
     job, sampler = prepare("horizon.end=1d", device=device)
     objective = Objective(job.assembly.chain(), job.config.loss).to(device)
     for weight in objective.parameters():
