@@ -1,5 +1,6 @@
 """Weather forecasts from separately versioned encoders, processors and decoders."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,10 @@ if TYPE_CHECKING:
     from latentcast.kept import KeptLatent
 
 __all__ = ["AsyncClient", "Client", "Forecaster", "KeptLatent", "LatentcastError", "open_analysis"]
+
+# By default torch's idle threads spin for so long that a forecast on a busy machine takes dozens of
+# times longer. This counts only if torch has not been imported yet.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 # Imported on first use: a client has no torch, and a GPU host may have no ecCodes.
 _MODULES = {

@@ -61,8 +61,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _start_process() -> argparse.Namespace:
-    # By default idle OpenMP threads spin for so long that a busy machine grinds to a halt.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # Imports leave no garbage, and looking for it, then and at exit, takes a fifth of their time.
     gc.disable()
     try:

@@ -1,7 +1,7 @@
+from importlib import import_module
 from pathlib import Path
 
 import pytest
-import torch
 
 from latentcast.store import Store
 from latentcast_cli.main import main
@@ -44,5 +44,5 @@ def cli(capsys):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+    if item.get_closest_marker("gpu") and not import_module("torch").cuda.is_available():
         pytest.skip("there is no CUDA device")

@@ -119,7 +119,7 @@ def test_a_global_source_is_regridded_onto_it(grid, rows, method):
 
 def test_a_projected_source_is_cropped_and_never_extrapolated():
     archive = Archive.open([to_dataset(*forecast(LAMBERT))])
-    part = archive.read(FIELDS[:1], START + LEAD, LAMBERT.window(2, 3, 8, 9))
+    part = archive.read(FIELDS[:1], START + LEAD, LAMBERT.window(2, 3, 8, 9), init_time=START)
     np.testing.assert_array_equal(part, weather(LAMBERT)[:1, 2:10, 3:12])
     assert archive.conversions == []
     with pytest.raises(InputError, match="does not cover"):
