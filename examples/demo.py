@@ -6,6 +6,7 @@ from pathlib import Path
 
 SAMPLE = Path(__file__).with_name("starter_output_not_an_analysis.nc")
 FORECAST, MAP = Path("out/demo/forecast.nc"), Path("out/demo/map.png")
+LOG = Path("out/demo/serve.log")
 LATENTCAST = [sys.executable, "-m", "latentcast_cli"]
 
 
@@ -22,11 +23,14 @@ def main() -> None:
     FORECAST.parent.mkdir(parents=True, exist_ok=True)
     print("$ latentcast serve --port 0", flush=True)
     command = [*LATENTCAST, "serve", "--port", "0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+    with (
+        LOG.open("w") as log,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True) as server,
+    ):
         try:
             ready = next((line for line in server.stdout or () if line.startswith("Serving")), "")
             if not ready:
-                sys.exit("The services did not start.")
+                sys.exit(f"The services did not start:\n{LOG.read_text()}")
             print(ready, end="")
             where = ["--server", ready.split()[-1], "-o", FORECAST, "--overwrite"]
             latentcast("forecast", analysis, "--lead", "72h", *where)

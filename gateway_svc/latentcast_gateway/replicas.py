@@ -82,7 +82,8 @@ class Replicas:
                 ]
                 with attempt.hearing(role):
                     for call in calls:
-                        await call.read()
+                        async for _ in call:
+                            pass
             return len(addresses)
 
         roles: list[Role] = ["encoder", "processor", "decoder"]
