@@ -13,11 +13,12 @@ from latentcast.errors import DamagedError, DivergedError
 from latentcast.times import HOUR
 from latentcast_trainer import run as runs
 from latentcast_trainer.activations import Offload, recompute_blocks
-from latentcast_trainer.batches import Sampler, Teacher
+from latentcast_trainer.batches import Teacher
 from latentcast_trainer.checkpoints import load_checkpoint
 from latentcast_trainer.config import Loss
 from latentcast_trainer.objective import FieldLoss, Objective
 from latentcast_trainer.optimizers import Updater
+from latentcast_trainer.sampling import Sampler
 from tests.support import tiny, training
 
 PARTS = ("encoder", "processor-6h", "decoder")

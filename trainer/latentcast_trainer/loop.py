@@ -19,11 +19,12 @@ from latentcast.errors import DivergedError
 from latentcast.progress import progress_bar
 from latentcast.times import HOUR, format_duration, format_time
 from latentcast_trainer.activations import Offload
-from latentcast_trainer.batches import Batch, Sampler
+from latentcast_trainer.batches import Batch
 from latentcast_trainer.checkpoints import load_checkpoint, save_checkpoint
 from latentcast_trainer.config import Config
 from latentcast_trainer.objective import Objective
 from latentcast_trainer.optimizers import Updater
+from latentcast_trainer.sampling import Sampler
 from latentcast_trainer.team import Team
 from latentcast_trainer.tracking import Tracker
 

@@ -25,13 +25,14 @@ from latentcast.skill import score_table
 from latentcast.store import Store
 from latentcast_trainer.activations import recompute_blocks
 from latentcast_trainer.assembly import Member
-from latentcast_trainer.batches import Corpus, Sampler, Teacher, validation_batches
+from latentcast_trainer.batches import Corpus, Teacher
 from latentcast_trainer.config import Config, load_config
 from latentcast_trainer.datasets import Datasets, FieldCache, require_fields, sources_of, weather_in
 from latentcast_trainer.evaluation import Evaluation, scoring_leads
 from latentcast_trainer.loop import Loop
 from latentcast_trainer.objective import Objective
 from latentcast_trainer.publishing import publish
+from latentcast_trainer.sampling import Sampler, validation_batches
 from latentcast_trainer.splits import Period, Splits
 from latentcast_trainer.tasks import assemble
 from latentcast_trainer.team import Team, is_launched, join_team, launch
