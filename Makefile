@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+export PATH := $(abspath $(VENV))/tools/bin:$(PATH)
 
 .PHONY: demo install test test-system test-gpu lint bench protos
 
@@ -14,7 +15,7 @@ test: $(VENV)/.installed-dev
 	$(BIN)/pytest
 
 test-system: $(VENV)/.installed-kernels $(VENV)/tools
-	PATH="$(abspath $(VENV))/tools/bin:$$PATH" $(BIN)/pytest -m system -rs
+	$(BIN)/pytest -m system -rs
 
 test-gpu: $(VENV)/.installed-dev
 	$(BIN)/pytest -m gpu
