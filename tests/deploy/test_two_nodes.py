@@ -151,7 +151,7 @@ def test_the_roles_serve_from_s3_on_different_nodes_and_the_gateway_drains(store
                 with pytest.raises(AssertionError, match="token"):
                     run(*forecast("refused.nc", "6h"), env=client | {"LATENTCAST_TOKEN": ""})
                 with running(
-                    tmp_path / "client.log", *forecast("out.zarr", "100d"), env=client
+                    tmp_path / "client.log", *forecast("out.zarr", "360d"), env=client
                 ) as long:
                     first_lead = tmp_path / ".out.zarr.partial" / "draft"
                     eventually(
@@ -161,5 +161,5 @@ def test_the_roles_serve_from_s3_on_different_nodes_and_the_gateway_drains(store
                     pod.children()[0].terminate()
                     assert long.wait(300) == 0
                 assert pod.wait(60) == 0
-    expected = Forecaster("tiny").forecast(tmp_path / "in.nc", "100d")
+    expected = Forecaster("tiny").forecast(tmp_path / "in.nc", "360d")
     xr.testing.assert_equal(xr.open_dataset(tmp_path / "out.zarr").msl, expected.msl)
