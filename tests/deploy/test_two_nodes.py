@@ -7,11 +7,11 @@ import sys
 import tempfile
 from contextlib import contextmanager
 
+import numpy as np
 import pytest
 import torch
-import xarray as xr
 
-from latentcast import Forecaster
+from latentcast import Forecaster, open_analysis
 from tests.deploy import image
 from tests.deploy.chart import launch, ray_groups, render
 from tests.deploy.programs import environment, need, run, running
@@ -151,15 +151,20 @@ def test_the_roles_serve_from_s3_on_different_nodes_and_the_gateway_drains(store
                 with pytest.raises(AssertionError, match="token"):
                     run(*forecast("refused.nc", "6h"), env=client | {"LATENTCAST_TOKEN": ""})
                 with running(
-                    tmp_path / "client.log", *forecast("out.zarr", "360d"), env=client
+                    tmp_path / "client.log", *forecast("out.grib2", "100d"), env=client
                 ) as long:
-                    first_lead = tmp_path / ".out.zarr.partial" / "draft"
+                    # GRIB grows lead by lead, where Zarr would gather these small fields.
+                    draft = tmp_path / ".out.grib2.partial" / "draft"
                     eventually(
-                        lambda: any(first_lead.glob("msl/[0-9]*")) or long.poll() is not None, 300
+                        lambda: (
+                            (draft.exists() and draft.stat().st_size) or long.poll() is not None
+                        ),
+                        300,
                     )
                     assert long.poll() is None
                     pod.children()[0].terminate()
                     assert long.wait(300) == 0
                 assert pod.wait(60) == 0
-    expected = Forecaster("tiny").forecast(tmp_path / "in.nc", "360d")
-    xr.testing.assert_equal(xr.open_dataset(tmp_path / "out.zarr").msl, expected.msl)
+    expected = Forecaster("tiny").forecast(tmp_path / "in.nc", "100d")
+    written = open_analysis(tmp_path / "out.grib2").msl
+    np.testing.assert_allclose(written.squeeze(), expected.msl.squeeze(), rtol=1e-6)
