@@ -1,13 +1,11 @@
 """A coarser forecast on the rim of a limited area, matched by valid time."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Self
 
 import numpy as np
-import xarray as xr
 from numpy.typing import NDArray
 
 from latentcast.contract.latent import Boundary
@@ -16,8 +14,8 @@ from latentcast.errors import InputError
 from latentcast.inputs import Archive
 from latentcast.live import live_name
 from latentcast.plan import Plan
-from latentcast.starts import Input
-from latentcast.times import format_duration, format_time
+from latentcast.starts import Input, pieces_of
+from latentcast.times import format_duration, format_time, multiples
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class BoundaryFeed:
         pipeline = plan.pipeline
         if not pipeline.boundaries:
             raise InputError(f"{pipeline.record.name} takes no boundary. Leave out --boundary.")
-        pieces = [inputs] if isinstance(inputs, str | os.PathLike | xr.Dataset) else list(inputs)
+        pieces = pieces_of(inputs)
         if any(map(live_name, pieces)):
             raise InputError(
                 "A live source gives analyses, and a boundary needs a forecast. Download one, or "
@@ -51,7 +49,7 @@ class BoundaryFeed:
                 f"A boundary acts every {format_duration(step)}, so it would not touch this "
                 "forecast. Ask for a longer lead, or leave out --boundary."
             )
-        leads = tuple(step * n for n in range(1, plan.leads[-1] // step + 1))
+        leads = tuple(multiples(step, plan.leads[-1]))
         pipeline.boundary_shape(Boundary(encoder=encoder.digest, steps=len(leads)))
         held = {
             init: {init + lead for lead in ahead}

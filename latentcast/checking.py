@@ -20,7 +20,7 @@ from latentcast.runtime.loading import NetworkCache
 from latentcast.skill import scorable_starts, score
 from latentcast.starts import Inputs, by_source
 from latentcast.store import Store
-from latentcast.times import format_duration, format_time
+from latentcast.times import format_duration, format_time, multiples
 
 DEFAULT_MARGIN = 0.15
 MIN_STARTS = 4
@@ -102,8 +102,9 @@ class Checker:
             raise InputError("The same parts must first pass without a boundary.")
         inputs = {source: self.inputs[source] for source in chain.encoders}
         own = self._own_errors(route, chain)
-        leads = sorted({lead for parts in own.values() for part in parts for lead in part})
-        leads = [lead for lead in leads if lead <= min(max(p) for ps in own.values() for p in ps)]
+        scored = [part for parts in own.values() for part in parts]
+        reach = min(max(part) for part in scored)
+        leads = sorted({lead for part in scored for lead in part if lead <= reach})
         starts, leads = self._starts(route, chain, inputs, self.truth, leads)
         rims = partial(_true_rims, chain, self.truth, leads[-1]) if route.boundary else None
         scores = score(chain, inputs, self.truth, starts, leads, rims=rims)
@@ -211,7 +212,7 @@ def _true_rims(
 ) -> torch.Tensor:
     """With the truth as its boundary, a route must do at least as well as its parts without one."""
     encoder, step = chain.boundaries[0].blueprint, max(chain.processors)
-    leads, rim = [step * n for n in range(1, lead // step + 1)], encoder.grid.rim(encoder.rim)
+    leads, rim = multiples(step, lead), encoder.grid.rim(encoder.rim)
     fields = [
         [truth.read(encoder.fields, t + x, encoder.grid)[:, rim] for x in leads] for t in starts
     ]

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import cached_property
 from typing import Self, TypeVar
 
 import pydantic
@@ -170,7 +171,7 @@ class Plan:
         used = {step for lead in self.visits for step in steps_for(lead, ladder)}
         return [processor for step, processor in ladder.items() if step in used]
 
-    @property
+    @cached_property
     def decoders(self) -> list[Manifest]:
         needed = {quantity.field for quantity in self.selection.needed}
         return [d for d in self.pipeline.decoders if any(c.field in needed for c in d.fields)]

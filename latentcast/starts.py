@@ -121,9 +121,9 @@ def by_source(pipeline: Pipeline, inputs: Inputs, encoder: str | None) -> dict[s
     sources = pipeline.record.sources
     groups: dict[str | None, list[Input]] = {}
     if isinstance(inputs, Mapping) and not isinstance(inputs, xr.Dataset):
-        groups = {name.lower(): _listed(pieces) for name, pieces in inputs.items()}
+        groups = {name.lower(): pieces_of(pieces) for name, pieces in inputs.items()}
     else:
-        for piece in _listed(inputs):
+        for piece in pieces_of(inputs):
             name, piece = _split(piece)
             if not name and (live := live_name(piece)) and len(sources) > 1:
                 name = live.source if live.source in sources else None
@@ -143,7 +143,7 @@ def by_source(pipeline: Pipeline, inputs: Inputs, encoder: str | None) -> dict[s
     return {name: pieces for name, pieces in groups.items() if name}
 
 
-def _listed(inputs: Input | Sequence[Input]) -> list[Input]:
+def pieces_of(inputs: Input | Sequence[Input]) -> list[Input]:
     return [inputs] if isinstance(inputs, str | os.PathLike | xr.Dataset) else list(inputs)
 
 

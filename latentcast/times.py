@@ -90,6 +90,11 @@ def _seconds(value: object) -> float:
     return sign * sum(float(number.replace(",", ".")) * _SECONDS[unit] for number, unit in terms)
 
 
+def multiples(step: timedelta, limit: timedelta) -> list[timedelta]:
+    """One step, two steps and so on, up to and including `limit`."""
+    return [step * n for n in range(1, limit // step + 1)]
+
+
 def format_duration(duration: timedelta) -> str:
     seconds = round(duration.total_seconds())
     unit = next(unit for unit in ("h", "min", "s") if seconds % _SECONDS[unit] == 0)

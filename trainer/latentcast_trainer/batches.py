@@ -17,6 +17,7 @@ from latentcast.grids import Grid
 from latentcast.inputs import Archive
 from latentcast.nn.forcings import Clock
 from latentcast.skill import Baseline
+from latentcast.times import multiples
 from latentcast_trainer.assembly import Assembly
 from latentcast_trainer.datasets import Array, Datasets, FieldCache
 from latentcast_trainer.splits import Period
@@ -159,7 +160,7 @@ class Corpus:
     def rims(self, boundary: int, starts: Sequence[datetime], lead: timedelta) -> Tensor | None:
         """The coarsened truth on the rim, `(B, step, F, rim point)`; None if it has a gap."""
         encoder = self._boundaries[boundary]
-        leads = [self._step * n for n in range(1, lead // self._step + 1)]
+        leads = multiples(self._step, lead)
         if not leads or self.reaching(np.array(starts, "M8[s]"), leads).size < len(starts):
             return None
         steps, rim = [], torch.from_numpy(encoder.grid.rim(encoder.rim))
